@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 import torch
@@ -17,6 +17,7 @@ from socc_models.sets import Box, Simplex, as_floats
 Sampler = Callable[[int, torch.Generator], Tensor]
 Terminal = Callable[[Tensor], Tensor]
 Running = Callable[[Tensor, Tensor, Tensor], Tensor]
+Transition = Callable[[Tensor, Tensor, Tensor, torch.Generator], Tensor]
 
 MAX_SIZE = {"steps": 10_000, "states": 500, "controls": 500, "noises": 500}
 
@@ -58,6 +59,8 @@ class Problem:
     state_names: Sequence[str] | None = None
     control_names: Sequence[str] | None = None
     name: str = "problem"
+    scenarios: Mapping[str, Transition] = field(default_factory=dict)
+    """Other laws for the next state, (t, x, u, generator) -> (n, d), that evaluation tries the plan under."""
 
     def __post_init__(self) -> None:
         for name in ("horizon", "max_budget", "budget"):
