@@ -1,0 +1,1 @@
+"""One Prefect task a stage, and the stores that they use."""
