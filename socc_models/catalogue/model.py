@@ -1,0 +1,93 @@
+"""What the built-in models share: checked parameters, a choice of limit, and the way to a Problem."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
+from torch import Tensor
+
+from socc_models.catalogue.parameters import Listed, explain
+from socc_models.errors import ProblemError
+from socc_models.limits import Limit, first_state, refuse_several
+from socc_models.problem import Problem
+from socc_models.sets import Box
+
+
+class Model(BaseModel):
+    """A subclass declares its parameters as fields, and states its equations in `equations`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    kind: ClassVar[str]
+    own_limit: ClassVar[str | None] = None
+    """The name of the cost that `equations` states, where that is none of the everyday limits."""
+    watches: ClassVar[str]
+    """`outcome`, in words."""
+
+    name: str | None = Field(None, min_length=1, max_length=200, description="the title of runs and reports")
+    start: Annotated[list[float], Listed] | None = Field(None, description="today's state")
+    budget: float | None = Field(None, description="the most that the limit's figure may be")
+    max_budget: float | None = Field(None, description="the largest budget of interest")
+    limit: InstanceOf[Limit] | None = Field(None, description="a limit from socc_models, such as CVaR(0.95)")
+
+    @abstractmethod
+    def equations(self) -> Problem:
+        """The problem under the model's usual limit, start and budget."""
+
+    def outcome(self, x: Tensor) -> Tensor:
+        """What an everyday limit watches at the end."""
+        return first_state(x)
+
+    @classmethod
+    def checked(cls, /, **parameters: Any) -> Self:
+        limit = parameters.get("limit")
+        if isinstance(limit, list | tuple) and len(limit) > 1:
+            refuse_several(*limit)
+        try:
+            return cls(**{key: _plain(value) for key, value in parameters.items()})
+        except ValidationError as error:
+            raise ProblemError(explain(error, cls)) from None
+
+    @classmethod
+    def build(cls, /, **parameters: Any) -> Problem:
+        """The model's Problem, with these parameters in place of the defaults."""
+        return cls.checked(**parameters).problem()
+
+    def problem(self) -> Problem:
+        usual = self.equations()
+        changes: dict[str, Any] = {"name": self.kind}
+        if self.limit is not None:
+            watching = replace(self.limit, outcome=self.outcome)
+            chosen = watching if self.limit.outcome is first_state else self.limit
+            if chosen != usual.cost:  # the usual budgets are in the usual limit's units
+                changes |= {"cost": chosen, "running_cost": None, "budget": None, "max_budget": None}
+        if usual.start is not None and not _inside(usual.start, usual.initial):
+            changes["start"] = None
+        names = usual.state_names or ()
+        if self.start is not None and len(self.start) != len(names):
+            raise ProblemError(f"start = {self.start}: expected one number for each of {', '.join(names)}")
+        changes |= self.model_dump(include={"name", "start", "budget", "max_budget"}, exclude_none=True)
+        return replace(usual, **changes)
+
+
+def constant(values: object) -> Tensor:
+    """A model's constant, whatever torch's defaults are. Functions move it with `.to(x)`."""
+    return torch.tensor(values, dtype=torch.float32, device="cpu")
+
+
+def _inside(point: Sequence[float], region: object) -> bool:
+    if not isinstance(region, Box):
+        return True
+    return all(low <= x <= high for low, x, high in zip(region.low, point, region.high, strict=True))
+
+
+def _plain(value: Any) -> Any:
+    """Arrays, tensors and tuples as lists."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

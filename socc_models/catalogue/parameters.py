@@ -1,0 +1,62 @@
+"""Kinds of parameter that several models share, and the words for a bad one."""
+
+from __future__ import annotations
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+
+from socc_models.problem import MAX_SIZE
+
+
+def as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_range(ends: list[float]) -> list[float]:
+    if len(ends) not in (1, 2) or ends[0] > ends[-1]:
+        raise ValueError(f"expected one number, or [low, high] with low <= high; got {reprlib.repr(ends)}")
+    return [ends[0], ends[-1]]
+
+
+Listed = BeforeValidator(as_list)
+Ordered = AfterValidator(_as_range)
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+# The upper bounds catch a percentage typed as 20 for 0.2.
+Rate = Annotated[float, Field(ge=-2, le=2)]
+Volatility = Annotated[float, Field(ge=0, le=3)]
+
+Years = Annotated[float, Field(gt=0, le=200, description="years to the end")]
+Steps = Annotated[int, Field(ge=1, le=MAX_SIZE["steps"], description="decision dates, evenly spaced")]
+RiskAversion = Annotated[
+    float, Field(ge=0, le=10, description="of power utility: 0 maximises the mean, 1 the mean logarithm")
+]
+
+
+def spelling(word: object) -> str:
+    """'Risk aversion' and 'risk-aversion' both mean risk_aversion."""
+    return "_".join(str(word).lower().replace("-", " ").split())
+
+
+def nearest(word: object, valid: Iterable[str]) -> str:
+    return difflib.get_close_matches(str(word)[:100].lower(), list(valid), n=1, cutoff=0)[0]
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    """The first fault, as one line that names the key and what would be valid."""
+    fault: dict[str, Any] = dict(error.errors()[0])
+    key, *inner = fault["loc"] or ("",)
+    place = f"{key}" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
+    if fault["type"] == "extra_forbidden":
+        return (
+            f"unknown key {reprlib.repr(key)}; the nearest valid one is '{nearest(key, model.model_fields)}'"
+        )
+    if fault["type"] == "value_error":
+        return f"{place}: {fault['ctx']['error']}".removeprefix(": ")
+    expected = fault["msg"].removeprefix("Input ").replace("a valid ", "of type ")
+    meaning = model.model_fields[key].description
+    return f"{place} = {reprlib.repr(fault['input'])}: {expected} ({key}: {meaning})"
