@@ -16,7 +16,9 @@ from socc_models.catalogue.parameters import nearest, spelling
 from socc_models.catalogue.writing import VERSION, commented, to_toml
 from socc_models.errors import ProblemError
 from socc_models.limits import refuse_several
+from socc_models.prices import with_estimates
 from socc_models.problem import Problem
+from socc_models.text_file import read_text
 
 __all__ = ["MODELS", "build_problem", "identity", "resolve", "template"]
 
@@ -34,14 +36,12 @@ def resolve(source: str | Path, overrides: Mapping[str, object] | None = None) -
     path = Path(source)
     built_in = spelling(source) in MODELS or not (path.suffix or path.is_file())
     try:
-        table = {"model": str(source)} if built_in else _parse(_read(path))
+        table = {"model": str(source)} if built_in else _parse(read_text(path, MAX_BYTES))
         for key, value in sorted((overrides or {}).items(), key=lambda item: item[0] not in KIND_KEYS):
             _override(table, spelling(key), value)
         if not built_in:
             table.setdefault("name", path.stem)
         if "prices" in table and _model_named(table.get("model")) is MODELS["fund"]:
-            from socc_models.prices import with_estimates  # pandas is slow to import
-
             table = with_estimates(table, Path() if "prices" in (overrides or {}) else path.parent)
         return to_toml(_definition(_model(table)))
     except ProblemError as error:
@@ -65,24 +65,9 @@ def template(model: str) -> str:
     return commented(_model_named(model).checked())
 
 
-def _read(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ProblemError(
-                f"a problem file may have {MAX_BYTES:,} bytes, and this has {path.stat().st_size:,}"
-            )
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ProblemError(
-            f"cannot read it ({error.strerror}); `socc new MODEL` writes a problem file"
-        ) from None
-    except UnicodeDecodeError:
-        raise ProblemError("it is not UTF-8 text; save it as UTF-8") from None
-
-
 def _parse(text: str) -> dict[str, Any]:
     try:
-        return _respelled(tomllib.loads(text))
+        return _respelled(tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " ")))
     except RecursionError:
         raise ProblemError("it is not valid TOML: its brackets nest too deeply") from None
     except tomllib.TOMLDecodeError as error:
@@ -150,7 +135,9 @@ def _model(table: Mapping[str, Any]) -> Model:
     parameters = dict(table)
     version = parameters.pop("version", VERSION)
     if version != VERSION:
-        raise ProblemError(f"version = {version!r}, but this socc reads version {VERSION}; upgrade socc")
+        raise ProblemError(
+            f"version = {version!r}, but this socc reads only version = {VERSION} (a number, with no quotes)"
+        )
     model = _model_named(parameters.pop("model", None))
     if "limit" in parameters:
         parameters["limit"] = limit_from_table(parameters["limit"], model)

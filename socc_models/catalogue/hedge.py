@@ -14,11 +14,20 @@ import math
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from torch import Tensor
 
 from socc_models.catalogue.model import Model
-from socc_models.catalogue.parameters import Listed, Ordered, Positive, Rate, Steps, Volatility, Years
+from socc_models.catalogue.parameters import (
+    Listed,
+    Ordered,
+    Positive,
+    Rate,
+    Steps,
+    Volatility,
+    Years,
+    spelling,
+)
 from socc_models.limits import ShortfallProbability, first_state
 from socc_models.problem import Problem
 from socc_models.sets import Box
@@ -32,7 +41,9 @@ class Hedge(Model):
     kind = "hedge"
     watches = "final wealth less the option's payoff"
 
-    option: Literal["put", "call"] = Field("put", description='"put" or "call", European')
+    option: Annotated[Literal["put", "call"], BeforeValidator(spelling)] = Field(
+        "put", description='"put" or "call", European'
+    )
     spot: Positive = Field(100.0, description="the stock's price today")
     strike: Positive = Field(100.0, description="in the unit of spot")
     drift: Rate = Field(0.1, description="the stock's mean return a year; 0.1 is 10 %")
