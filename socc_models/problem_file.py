@@ -30,8 +30,8 @@ KIND_KEYS = ("limit", "limit.kind")  # applied first, since a new kind of limit 
 def resolve(source: str | Path, overrides: Mapping[str, object] | None = None) -> str:
     """A built-in model's name or a TOML file, with overrides, as canonical and self-contained TOML.
 
-    Defaults are filled in, and a prices file is calibrated afresh and inlined. Overrides may be text, as typed
-    on a command line; `limit.floor` reaches into the limit.
+    Defaults are filled in, and a prices file is calibrated afresh and inlined. Overrides may be text, as
+    typed on a command line; `limit.floor` reaches into the limit.
     """
     path = Path(source)
     built_in = spelling(source) in MODELS or not (path.suffix or path.is_file())

@@ -28,6 +28,7 @@ class Fund(Market):
 
     kind = "fund"
     watches = "final wealth"
+    file_keys = (*Market.file_keys, "prices", "day_first", "shrink")
 
     rate: Rate = Field(0.0, description="earned on cash and paid on loans, a year")
     horizon: Years = 2.0

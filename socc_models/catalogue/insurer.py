@@ -55,8 +55,8 @@ class Insurer(Model):
 
     horizon: Years = 1.0
     steps: Steps = 256
-    drift: Drifts = [0.15, 0.2]
-    volatility: Volatilities = [0.05, 0.1]
+    drift: Drifts = Field([0.15, 0.2])
+    volatility: Volatilities = Field([0.05, 0.1])
     rate_volatility: Volatility = Field(0.01, description="of the short rate, a year")
     coupon: Annotated[list[Rate], Pair] = Field([0.03, 0.0], description="a year, as a share of book value")
     book: Annotated[list[Positive], Pair] = Field(
@@ -109,8 +109,8 @@ class InsurerSolvency(Insurer):
     own_limit = None
 
     steps: Steps = 24
-    drift: Drifts = [0.01, 0.08]
-    volatility: Volatilities = [0.06, 0.2]
+    drift: Drifts = Field([0.01, 0.08])
+    volatility: Volatilities = Field([0.06, 0.2])
     max_speed: Speed = 1.0
 
     def equations(self) -> Problem:

@@ -69,11 +69,12 @@ def limit_from_table(entry: object, model: type[Model]) -> Limit | None:
         )
     keys = keys_of(kind)
     for key, value in given.items():
-        if key in model.model_fields or key in ("model", "version", "prices"):
+        if key in model.model_fields or key in model.file_keys:
             raise ProblemError(f"'{key}' is no part of the limit; move it above the line [limit]")
         if key not in keys:
             raise ProblemError(
-                f"unknown key 'limit.{key}'; the nearest valid one is 'limit.{nearest(key, [*keys, 'kind'])}'. "
+                f"unknown key 'limit.{key}'; the nearest valid one is "
+                f"'limit.{nearest(key, [*keys, 'kind'])}'. "
                 f"The limit {kind} takes {' and '.join(keys) or 'no numbers'}"
             )
         if type(value) not in (int, float):

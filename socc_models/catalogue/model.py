@@ -28,6 +28,8 @@ class Model(BaseModel):
     """The name of the cost that `equations` states, where that is none of the everyday limits."""
     watches: ClassVar[str]
     """`outcome`, in words."""
+    file_keys: ClassVar[tuple[str, ...]] = ("model", "version")
+    """What a problem file may state besides the parameters."""
 
     name: str | None = Field(None, min_length=1, max_length=200, description="the title of runs and reports")
     start: Annotated[list[float], Listed] | None = Field(None, description="today's state")
@@ -51,7 +53,7 @@ class Model(BaseModel):
         try:
             return cls(**{key: _plain(value) for key, value in parameters.items()})
         except ValidationError as error:
-            raise ProblemError(explain(error, cls)) from None
+            raise ProblemError(explain(error, cls, cls.file_keys)) from None
 
     @classmethod
     def build(cls, /, **parameters: Any) -> Problem:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
@@ -46,15 +46,16 @@ def nearest(word: object, valid: Iterable[str]) -> str:
     return difflib.get_close_matches(str(word)[:100].lower(), list(valid), n=1, cutoff=0)[0]
 
 
-def explain(error: ValidationError, model: type[BaseModel]) -> str:
+def explain(error: ValidationError, model: type[BaseModel], file_keys: Collection[str]) -> str:
     """The first fault, as one line that names the key and what would be valid."""
     fault: dict[str, Any] = dict(error.errors()[0])
     key, *inner = fault["loc"] or ("",)
     place = f"{key}" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
+    if key in file_keys:
+        return f"'{key}' belongs in a problem file, where day_first and shrink go with prices"
     if fault["type"] == "extra_forbidden":
-        return (
-            f"unknown key {reprlib.repr(key)}; the nearest valid one is '{nearest(key, model.model_fields)}'"
-        )
+        closest = nearest(key, [*model.model_fields, *file_keys])
+        return f"unknown key {reprlib.repr(key)}; the nearest valid one is '{closest}'"
     if fault["type"] == "value_error":
         return f"{place}: {fault['ctx']['error']}".removeprefix(": ")
     expected = fault["msg"].removeprefix("Input ").replace("a valid ", "of type ")

@@ -42,7 +42,7 @@ def commented(model: Model, lead: Collection[str] = (), omit: Collection[str] = 
     own = [f"#   {model.own_limit}: the model's own, which takes no numbers"] if model.own_limit else []
     lines = [
         f"# {type(model).__doc__}",
-        "# Solve it with `socc solve` and this file's name. A line that you delete keeps the model's default.",
+        "# Solve it with `socc solve` and this file's name. A line that you delete keeps its default.",
         entry("version", VERSION, "of the file format"),
         entry("model", model.kind, "docs/models.md has its equations"),
         "",

@@ -77,9 +77,10 @@ class Calibration:
             notes.append(f"{years:.1f} years say very little about drifts; consider setting them yourself.")
         moves = history.prices[1:] / history.prices[:-1]
         for asset, step in enumerate(np.abs(np.log(moves)).argmax(0)):
-            if not 1 / SUSPECT_MOVE < moves[step, asset] < SUSPECT_MOVE:
+            move, day = moves[step, asset], history.dates[step + 1]
+            if not 1 / SUSPECT_MOVE < move < SUSPECT_MOVE:
                 notes.append(
-                    f"{history.assets[asset]} moves by {moves[step, asset] - 1:+.0%} on {history.dates[step + 1]} "
+                    f"{history.assets[asset]} moves by {move - 1:+.0%} on {day} "
                     f"(row {history.rows[step + 1]}); check that this is no split or typing error."
                 )
         return notes
@@ -88,14 +89,16 @@ class Calibration:
         found, history = self.estimates, self.history
         width = max(len("asset"), *map(len, history.assets))
         lines = [
-            f"Used {len(history.rows):,} rows, {found.frequency}, from {history.dates[0]} to {history.dates[-1]} "
-            f"({found.years:.1f} years): {_rows(history.rows)}.",
+            f"Used {len(history.rows):,} rows, {found.frequency}, "
+            f"from {history.dates[0]} to {history.dates[-1]} ({found.years:.1f} years): "
+            f"{_rows(history.rows)}.",
             *(f"Left out {_rows(rows)}: {reason}." for reason, rows in history.left_out.items()),
             "",
             "Per year, with standard errors:",
             f"{'asset':<{width}}  {'drift used':>10}  {'sample drift':>16}  {'volatility':>16}",
             *(
-                f"{name:<{width}}  {self.drift[i]:10.1%}  {found.sample_drift[i]:7.1%} ± {found.drift_error[i]:6.1%}"
+                f"{name:<{width}}  {self.drift[i]:10.1%}"
+                f"  {found.sample_drift[i]:7.1%} ± {found.drift_error[i]:6.1%}"
                 f"  {found.volatility[i]:7.1%} ± {found.volatility_error[i]:6.1%}"
                 for i, name in enumerate(history.assets)
             ),
@@ -146,7 +149,7 @@ class Calibration:
         return commented(fund, lead, omit=ESTIMATED)
 
     def _binding_budget(self) -> float:
-        """At most half the CVaR of a year all in the asset of highest drift, which is the best with no limit."""
+        """At most half the CVaR of the best plan with no limit: all in the asset of highest drift."""
         best, normal = self.drift.argmax(), NormalDist()
         drift, volatility = self.drift[best], self.estimates.volatility[best]
         unlimited = 1 - np.exp(drift) * normal.cdf(normal.inv_cdf(1 - LEVEL) - volatility) / (1 - LEVEL)

@@ -15,7 +15,8 @@ SERIAL = re.compile(r"[2-6]\d{4}([.,]0+)?")
 CLOCK = re.compile(r"(t|,? +)\d{1,2}:\d\d.*")
 WEEKDAY_OR_ORDINAL = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b")
 
-# A date's shape, with 9 for a run of one or two digits and Y for four, and its formats: day first, month first.
+# A date's shape, with 9 for one or two digits, Y for four and a for a word, and its formats: day first,
+# then month first.
 FORMATS = {
     "Y 9 9": ("%Y %m %d",),
     "YY": ("%Y%m%d",),
@@ -69,16 +70,17 @@ def read_dates(cells: Mapping[int, str], day_first: bool | None) -> dict[int, da
     only_month = next((row for row, (as_day, _) in both.items() if as_day is None), None)
     if day_first is None and only_day and only_month:
         raise ProblemError(
-            f"row {only_day} has the day first ({cells[only_day]!r}) but row {only_month} has the month first "
-            f"({cells[only_month]!r}); write all dates one way, such as 2024-01-31"
+            f"row {only_day} has the day first ({cells[only_day]!r}) but row {only_month} has the month "
+            f"first ({cells[only_month]!r}); write all dates one way, such as 2024-01-31"
         )
     if day_first is None and not (only_day or only_month):
         for row, (as_day, as_month) in both.items():
             if as_day != as_month:
                 raise ProblemError(
-                    f"the dates could be day-first or month-first throughout: row {row} has {cells[row]!r}, "
-                    f"which is {as_day} or {as_month}. Say which with --day-first or --month-first "
-                    "(day_first = true or false in a problem file), or write dates as 2024-01-31"
+                    f"the dates could be day-first or month-first throughout: row {row} has "
+                    f"{cells[row]!r}, which is {as_day} or {as_month}. Say which with --day-first or "
+                    "--month-first (day_first = true or false in a problem file), "
+                    "or write dates as 2024-01-31"
                 )
     side = 0 if (only_day if day_first is None else day_first) else 1
     dates: dict[int, date] = {}
@@ -93,7 +95,7 @@ def read_dates(cells: Mapping[int, str], day_first: bool | None) -> dict[int, da
 
 
 def _check_short_years(cells: Mapping[int, str], dates: Mapping[int, date]) -> None:
-    """24-01-31 reads as well with the year first as last. Only dates that run in order vouch for the reading."""
+    """24-01-31 reads as well with the year first as last. Only dates in order vouch for the reading."""
     short = [row for row, cell in cells.items() if _shape(_words(cell)) in ("9 9 9", "9 a 9", "a 9")]
     moves = [(row, dates[row] > dates[last]) for last, row in pairwise(short) if dates[row] != dates[last]]
     for row, forward in moves:

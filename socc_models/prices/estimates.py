@@ -2,7 +2,8 @@
 
 Log returns r_i over spans d_i, which sum to T years, are taken as N(m d_i, C d_i):
 
-    m = sum r_i / T        C = sum (r_i - m d_i)(r_i - m d_i)' / (T - sum d_i^2 / T)        drift = m + diag(C) / 2
+    m = sum r_i / T        C = sum (r_i - m d_i)(r_i - m d_i)' / (T - sum d_i^2 / T)
+    drift = m + diag(C) / 2
 
 Dividing by calendar time needs no convention for the days in a year, and a gap counts for its true length.
 """

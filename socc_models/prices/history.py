@@ -60,8 +60,8 @@ def read_history(path: Path, day_first: bool | None = None, assets: Sequence[str
     if len(used) < (needed := len(columns) + 4):
         shortest = min(columns, key=lambda name: len(columns[name]))
         raise ProblemError(
-            f"only {len(used)} dates have a price for every asset, and {len(columns)} assets need {needed} or "
-            f"more; add dates, or drop assets ({shortest!r} has the fewest prices, {len(columns[shortest])})"
+            f"only {len(used)} dates have a price for every asset, and {len(columns)} assets need "
+            f"{needed}; add dates, or drop assets ({shortest!r} has the fewest, {len(columns[shortest])})"
         )
     table = np.array([[prices[row] for prices in columns.values()] for row in used.values()])
     by_reason = {reason: sorted(rows) for reason, rows in left_out.items()}
@@ -72,6 +72,7 @@ def _merge_repeat(columns: dict[str, dict[int, float]], day: date, first: int, r
     for name, prices in columns.items():
         if repeat in prices and prices.setdefault(first, prices[repeat]) != prices[repeat]:
             raise ProblemError(
-                f"the date {day} appears twice with two prices for {name!r}: {prices[first]} in row {first} and "
-                f"{prices[repeat]} in row {repeat}; keep one row a date, with a column for each asset"
+                f"the date {day} appears twice with two prices for {name!r}: "
+                f"{prices[first]} in row {first} and {prices[repeat]} in row {repeat}; "
+                "keep one row a date, with a column for each asset"
             )

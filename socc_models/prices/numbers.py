@@ -80,7 +80,7 @@ def _settle(
         if not 0 < prices[row] < math.inf:
             raise refuse(
                 row,
-                "but a price cannot be zero, negative or infinite; leave the cell empty if there was no price, "
-                "and give prices rather than returns",
+                "but a price cannot be zero, negative or infinite; leave the cell empty "
+                "if there was no price, and give prices rather than returns",
             )
     return prices
