@@ -76,7 +76,7 @@ def compare_solver(effort: str, seed: int, device: str) -> None:
 def show_approach() -> None:
     start_table("least capital on the grid")
     for steps, leverage in APPROACH:
-        grid = hedge_on_grid(Hedge(steps=steps, leverage=leverage))
+        grid = hedge_on_grid(Hedge(steps=steps, leverage=leverage), fineness=1.0 if steps < 200 else 0.7)
         show(f"{steps} steps, leverage {leverage:g}", map(grid.least_capital, PROBABILITIES))
     show("continuous time, any leverage", (continuous_least_capital(Hedge(), q) for q in PROBABILITIES))
 

@@ -220,15 +220,15 @@ class HedgeSolution:
         return float(np.interp(1 - probability, falling[::-1], self.capital[::-1]))
 
 
-def hedge_on_grid(model: Hedge, fineness: float = 1.0) -> HedgeSolution:
-    """Backward induction in log wealth and log price. `fineness` multiplies the points along every axis.
+def hedge_on_grid(model: Hedge, fineness: float = 1.0, controls: int = 121) -> HedgeSolution:
+    """Backward induction in log wealth and log price. `fineness` multiplies the points along both.
 
     A step's law is the same from every state, so each control's expectation is one convolution. Prices are
     counted in shocks from their median path, which makes every quadrature node land on a grid point.
     """
     dt, cell, notch = model.horizon / model.steps, 0.02 / fineness, 0.3 / fineness
     step_deviation = model.volatility * math.sqrt(dt)
-    shares = stretched_grid(-model.leverage, model.leverage, 0, 4, 2 * round(30 * fineness) + 1)[:, None]
+    shares = stretched_grid(-model.leverage, model.leverage, 0, 4, controls)[:, None]
     wealth = math.log(model.strike) + np.arange(-9, 0.5, cell)
 
     def normal_nodes(spacing: float, reach: float = 4.5) -> tuple[Array, Array]:
@@ -240,14 +240,6 @@ def hedge_on_grid(model: Hedge, fineness: float = 1.0) -> HedgeSolution:
         mean = model.rate + shares * (model.drift - model.rate) - (shares * model.volatility) ** 2 / 2
         return np.asarray((mean * dt + shares * step_deviation * z) / cell)
 
-    def spread(rows: ArrayLike, cells: Array, weights: Array, shape: tuple[int, int]) -> Array:
-        """Shares each weight between the two nearest columns."""
-        below = np.floor(cells).astype(int)
-        at, upper = (np.asarray(rows) * shape[1] + below).ravel(), (weights * (cells - below)).ravel()
-        lower = np.broadcast_to(weights, cells.shape).ravel() - upper
-        size = shape[0] * shape[1]
-        return np.asarray(np.bincount(at, lower, size) + np.bincount(at + 1, upper, size)).reshape(shape)
-
     # The last step meets the jump itself, so it takes far finer nodes: the wealth that each one needs.
     shocks = normal_nodes(notch, 4 * math.sqrt(model.steps))[0]
     z, weights = normal_nodes(notch / 30)
@@ -257,26 +249,40 @@ def hedge_on_grid(model: Hedge, fineness: float = 1.0) -> HedgeSolution:
     owed = (np.log(payoff, where=payoff > 0, out=np.full_like(payoff, -np.inf)) - wealth[0]) / cell
     shortfall, rows = np.ones((len(shocks), len(wealth))), np.arange(len(shocks))[:, None]
     for grown in growth(z):
-        needs = spread(
-            rows, (owed - grown + 0.5).clip(0, len(wealth)), weights, (len(shocks), len(wealth) + 2)
+        needs = _spread(
+            rows, (owed - grown + 1.5).clip(1, len(wealth) + 1), weights, (len(shocks), len(wealth) + 3)
         )
-        shortfall = np.minimum(shortfall, 1 - needs.cumsum(1)[:, : len(wealth)])
+        shortfall = np.minimum(shortfall, 1 - needs.cumsum(1)[:, 1:-2])
 
     z, weights = normal_nodes(notch)
-    margins = (len(z) // 2, math.ceil(np.abs(growth(z)).max()) + 1)
+    margins = (len(z) // 2, math.ceil(np.abs(growth(z)).max()) + 2)
     shape = [
         fft.next_fast_len(size + 2 * m, real=True) for size, m in zip(shortfall.shape, margins, strict=True)
     ]
-    moves = [spread(range(len(z)), g + margins[1], weights, (len(z), 2 * margins[1] + 1)) for g in growth(z)]
+    moves = [_spread(range(len(z)), g + margins[1], weights, (len(z), 2 * margins[1] + 1)) for g in growth(z)]
     kernels = [fft.rfft2(move.astype(np.float32), shape).conj() for move in moves]
     for _ in range(model.steps - 1):
-        padded = np.pad(shortfall.astype(np.float32), [(margin, margin) for margin in margins], mode="edge")
+        padded = np.pad(
+            shortfall.clip(0, 1).astype(np.float32), [(margin, margin) for margin in margins], mode="edge"
+        )
         spectrum, shortfall = fft.rfft2(padded, shape), np.ones_like(shortfall)
         for kernel in kernels:
             np.minimum(
                 shortfall, fft.irfft2(spectrum * kernel, shape)[: len(shocks), : len(wealth)], out=shortfall
             )
     return HedgeSolution(np.exp(wealth), shortfall[len(shocks) // 2])
+
+
+def _spread(rows: ArrayLike, columns: Array, weights: Array, shape: tuple[int, int]) -> Array:
+    """A table of weights at fractional columns, each shared among the nearest three.
+
+    Lagrange's shares keep the mean and the variance. Two shares would add noise to wealth at every step.
+    """
+    nearest = np.rint(columns)
+    s, places = columns - nearest, (np.asarray(rows) * shape[1] + nearest.astype(int)).ravel()
+    shares = {-1: s * (s - 1) / 2, 0: 1 - s**2, 1: s * (s + 1) / 2}
+    tables = [np.bincount(places + i, (weights * shares[i]).ravel(), math.prod(shape)) for i in shares]
+    return np.asarray(np.sum(tables, 0)).reshape(shape)
 
 
 def continuous_least_capital(model: Hedge, probability: float) -> float:

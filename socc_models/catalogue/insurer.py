@@ -12,7 +12,7 @@ of their code, github.com/KAPhm/optimal_control_alternative_method.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -50,7 +50,7 @@ class Insurer(Model):
     """A life insurer that trades two assets and shares its profit, as published."""
 
     kind = "insurer"
-    own_limit = "published"
+    own_limit: ClassVar[str | None] = "published"
     watches = "final net worth"
 
     horizon: Years = 1.0
@@ -116,10 +116,10 @@ class InsurerSolvency(Insurer):
     def equations(self) -> Problem:
         return replace(
             super().equations(),
-            cost=ExpectedShortfall(0.17, outcome=self.outcome),
+            cost=ExpectedShortfall(0.19, outcome=self.outcome),
             running_cost=None,
             start=[0.1, 0.2, 0.03, 0.15, 1.5, 1.2, 0.35],
-            budget=0.006,
+            budget=0.005,
         )
 
 

@@ -79,7 +79,7 @@ def limit_from_table(entry: object, model: type[Model]) -> Limit | None:
             )
         if type(value) not in (int, float):
             raise ProblemError(f"limit.{key} = {reprlib.repr(value)}: should be of type number")
-    numbers = (usual if kind == usual["kind"] else {}) | given
+    numbers: dict[str, Any] = (usual if kind == usual["kind"] else {}) | given
     if missing := [f"limit.{key}" for key in keys if key not in numbers]:
         raise ProblemError(f"the limit {kind} needs {' and '.join(missing)}: it is {MEANINGS[kind]}")
     return LIMITS[kind](**{key: numbers[key] for key in keys}) if keys else None

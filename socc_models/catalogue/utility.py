@@ -22,6 +22,6 @@ def power_utility(risk_aversion: float, unit: float) -> Terminal:
         wealth = x[:, 0] / unit
         kept = wealth.clamp(min=TANGENT_BELOW)
         curve = (power * kept.log()).expm1() / power if power else kept.log()
-        return unit * (1 + curve - slope * (TANGENT_BELOW - wealth).relu())
+        return (1 + curve).sub((TANGENT_BELOW - wealth).relu(), alpha=slope) * unit
 
     return utility
