@@ -17,7 +17,7 @@ from socc_models import Solution, solve
 from socc_models.catalogue.hedge import Hedge
 
 PROBABILITIES = (0.8, 0.9, 0.95)
-APPROACH = ((8, 10.0), (32, 20.0), (128, 40.0), (512, 80.0))  # steps, leverage
+APPROACH = ((16, 10.0), (32, 20.0), (128, 40.0), (512, 80.0))  # steps, leverage
 PATHS = 100_000
 
 

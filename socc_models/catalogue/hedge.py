@@ -50,12 +50,12 @@ class Hedge(Model):
     volatility: Volatility = Field(0.2, gt=0, description="of the stock, a year")
     rate: Rate = Field(0.0, description="earned on cash and paid on loans, a year")
     horizon: Years = 1.0
-    steps: Steps = 32
+    steps: Steps = 16
     leverage: float = Field(
         20.0, gt=0, le=1000, description="the largest position, long or short, over wealth"
     )
     capital: Annotated[list[Positive], Listed, Ordered] = Field(
-        [0.5, 10.0], description="the range of starting wealth to solve for, in the unit of spot"
+        [1.0, 10.0], description="the range of starting wealth to solve for, in the unit of spot"
     )
 
     def outcome(self, x: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ class Hedge(Model):
             reward=first_state,
             cost=ShortfallProbability(0.0, outcome=self.outcome),
             start=[math.log(5.0), log_spot],
-            budget=0.15,
+            budget=0.2,
             state_names=["log wealth", "log price"],
             control_names=["stock share"],
         )

@@ -115,8 +115,10 @@ def test_hedge_grid_without_trading_needs_the_payoffs_quantile(steps, option, si
 
 
 def test_hedge_grid_falls_towards_the_continuous_bound_and_its_default_limit_binds():
-    coarse, usual = hedge_on_grid(Hedge(steps=8, leverage=10.0)), hedge_on_grid(Hedge())
+    coarse, usual = hedge_on_grid(Hedge(steps=8, leverage=5.0)), hedge_on_grid(Hedge())
     for q in (0.8, 0.9, 0.95):
         assert continuous_least_capital(Hedge(), q) < usual.least_capital(q) < coarse.least_capital(q)
     problem = Hedge().problem()
     assert usual.least_capital(1 - problem.budget) < math.exp(problem.start[0])
+    # With no limit the share is Kelly's 2.5, and 5 (S / 100)^2.5 exp(-0.075) < 100 - S wherever S < 95.
+    assert norm.cdf((math.log(0.95) - 0.08) / 0.2) > problem.budget
