@@ -52,7 +52,7 @@ def start_table(label: str) -> None:
 
 
 def compare_solver(effort: str, seed: int, device: str) -> None:
-    model = Hedge()
+    model = Hedge.checked()
     solution = solve(model.problem(), effort=effort, seed=seed, device=device)
     grid, full_price = hedge_on_grid(model, fineness=1.5), continuous_least_capital(model, 1.0)
     found = np.array([least_capital(solution, model, q) for q in PROBABILITIES])
@@ -76,9 +76,13 @@ def compare_solver(effort: str, seed: int, device: str) -> None:
 def show_approach() -> None:
     start_table("least capital on the grid")
     for steps, leverage in APPROACH:
-        grid = hedge_on_grid(Hedge(steps=steps, leverage=leverage), fineness=1.0 if steps < 200 else 0.7)
+        grid = hedge_on_grid(
+            Hedge.checked(steps=steps, leverage=leverage), fineness=1.0 if steps < 200 else 0.7
+        )
         show(f"{steps} steps, leverage {leverage:g}", map(grid.least_capital, PROBABILITIES))
-    show("continuous time, any leverage", (continuous_least_capital(Hedge(), q) for q in PROBABILITIES))
+    show(
+        "continuous time, any leverage", (continuous_least_capital(Hedge.checked(), q) for q in PROBABILITIES)
+    )
 
 
 def main() -> None:

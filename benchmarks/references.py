@@ -205,7 +205,7 @@ def cvar_on_grid(
 
     scanned = np.fromiter(thresholds, float)
     table = np.array([rewards(threshold) for threshold in scanned])
-    return table.max(0), scanned[table.argmax(0)]
+    return np.asarray(table.max(0), float), scanned[table.argmax(0)]
 
 
 @dataclass(frozen=True)
