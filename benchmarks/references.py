@@ -205,7 +205,7 @@ def cvar_on_grid(
 
     scanned = np.fromiter(thresholds, float)
     table = np.array([rewards(threshold) for threshold in scanned])
-    return np.asarray(table.max(0), float), scanned[table.argmax(0)]
+    return table.max(0), scanned[table.argmax(0)]
 
 
 @dataclass(frozen=True)
@@ -233,7 +233,7 @@ def hedge_on_grid(model: Hedge, fineness: float = 1.0, controls: int = 121) -> H
 
     def normal_nodes(spacing: float, reach: float = 4.5) -> tuple[Array, Array]:
         nodes = spacing * np.arange(-math.ceil(reach / spacing), math.ceil(reach / spacing) + 1)
-        return nodes, np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
+        return np.asarray(nodes, float), np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
 
     def growth(z: Array) -> Array:
         """Of log wealth over a step, in cells, (shares, nodes)."""
