@@ -1,0 +1,87 @@
+"""The states that training sees: paths of the current policy, spread out by exploration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from socc_models.model import Model
+from socc_models.networks import Network
+from socc_models.rollout import rollout
+from socc_models.samples import Draws
+from socc_models.threshold import best_threshold
+from socc_models.tune import T
+
+MOST_DATES = T("dates", 32)  # of one path in a batch; with more steps, a date stands for a block of them
+Shares = Callable[[Draws, int], Tensor]  # where alpha lies between the floor (0) and the boundary (1)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Points in order of date, then of path."""
+
+    date: Tensor
+    x: Tensor
+    alpha: Tensor
+    block: Tensor
+    """How many steps each of the batch's dates stands for."""
+
+
+def whole_frontier(draws: Draws, n: int) -> Tensor:
+    """Uniform, with some mass on both ends."""
+    return (1.1 * draws.uniform(n) - 0.06).clamp(0, 1)
+
+
+@torch.no_grad()
+def begin(model: Model, network: Network, x: Tensor, alpha: Tensor) -> Tensor:
+    """The starts x as full states: under a CVaR limit, with the threshold that the critic likes best."""
+    if model.cvar is None:
+        return x
+    scales, date = network.scales, torch.zeros_like(alpha)
+    return best_threshold(
+        scales, x, lambda states: (network.critic(model, date, states, alpha) * scales.weights(alpha)).sum(-1)
+    )
+
+
+def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldness: float) -> Batch:
+    """One path for each alpha. Some first follow another alpha, and most get noise in their controls.
+
+    Off the policy's own paths the critic would be free to mislead it, and a user who changes budget
+    on the way would meet states that were never trained on.
+    """
+    n, scales, k = len(alpha), network.scales, model.controls.size
+    detour = scales.alpha(whole_frontier(draws, n))
+    switch = (2 * draws.uniform(n) - T("sw", 0.8)) * model.steps
+    shake = boldness * draws.uniform(n, 1).square() * scales.control_spread
+    lean = 0.5 * shake * draws.normal(n, k)
+
+    def act(date: Tensor, x: Tensor) -> Tensor:
+        u = network.actor(model, date, x, detour.where(date < switch, alpha))
+        return model.controls.project(u + lean + shake * draws.normal(n, k))
+
+    x = begin(model, network, draws.starts(n), detour.where(switch > 0, alpha))
+    if model.cvar:
+        x[:, -1] += boldness * scales.threshold_range.diff() * draws.uniform(n) * draws.normal(n) / 2
+    # The last step is a block of its own: it alone meets the kinks of F and G unsmoothed.
+    blocks = min(model.steps, MOST_DATES)
+    edges = torch.linspace(0, model.steps - 1, blocks, dtype=torch.float64, device=x.device).round()
+    block = edges.diff(append=edges[-1:] + 1)
+    dates = (edges + block * draws.uniform(blocks)).long()
+    kept = set(dates.tolist())
+    states = torch.stack([step.x for step in rollout(model, act, x, draws) if step.index in kept])
+    return Batch(dates.to(x)[:, None].expand(-1, n), states, alpha.expand(blocks, -1), block.to(x))
+
+
+def batches(
+    model: Model, network: Network, shares: Shares, draws: Draws, size: int, per_rollout: int, boldness: float
+) -> Iterator[Batch]:
+    """Endless batches of about `size` points; the paths are simulated anew after `per_rollout` of them."""
+    paths = max(size // min(model.steps, MOST_DATES), 1)
+    while True:
+        pool = explore(model, network, network.scales.alpha(shares(draws, paths * per_rollout)), draws, boldness)
+        for parts in zip(*(whole.split(paths, 1) for whole in (pool.date, pool.x, pool.alpha)), strict=True):
+            date, x, alpha = (part.flatten(0, 1) for part in parts)
+            yield Batch(date, x, alpha, pool.block)

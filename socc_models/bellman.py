@@ -1,0 +1,59 @@
+"""The residual of a critic under a control: the Euler scheme's own Dynkin operator, or the slides'."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from socc_models.checks import with_blurred_slope
+from socc_models.model import Model
+from socc_models.networks import BLUR, Critic
+from socc_models.quadrature import landings
+from socc_models.samples import Draws
+
+
+def look_ahead(
+    model: Model, critic: Critic, date: Tensor, x: Tensor, u: Tensor, alpha: Tensor, draws: Draws, strata: int = 1
+) -> Tensor:
+    """An unbiased estimate of (f, g) dt + E[critic(t + dt, X')], (n, 2). It is differentiable in u."""
+    mean, sigma = model.motion(date, x, u)
+    points, weights = landings(mean, sigma * math.sqrt(model.dt), critic.scales.state_spread, draws, strata)
+    ahead: Tensor = (critic(model, date + 1, points, alpha) * weights[..., None]).sum(0)
+    if not model.has_running:
+        return ahead
+    rates = [
+        with_blurred_slope(partial(model.rate, name, date, x), u, 3 * BLUR * critic.scales.control_spread)
+        if name in critic.scales.jumps
+        else model.rate(name, date, x, u)
+        for name in ("running_reward", "running_cost")
+    ]
+    return ahead.add(torch.stack(rates, 1), alpha=model.dt)
+
+
+def blame_look_ahead(model: Model, critic: Critic, date: Tensor, x: Tensor, u: Tensor, draws: Draws) -> None:
+    """Raise the TrainingError that explains a look-ahead that is not finite."""
+    mean, sigma = model.motion(date, x, u)
+    if not (mean.sum() + sigma.sum() + model.running(date, x, u).sum()).isfinite():
+        model.blame(date, x, u)
+    points, _ = landings(mean, sigma * math.sqrt(model.dt), critic.scales.state_spread, draws, strata=64)
+    model.blame(torch.cat([date, (date + 1).repeat(len(points))]), torch.cat([x, points.flatten(0, 1)]))
+
+
+@torch.enable_grad()
+def pde_residual(
+    model: Model, critic: Critic, date: Tensor, x: Tensor, u: Tensor, alpha: Tensor, mix: Tensor
+) -> Tensor:
+    """(d_t + mu . D + tr(sigma sigma' D^2) / 2) phi + running terms, for phi = mix . critic; (n,)."""
+    mean, sigma = model.motion(date, x, u)
+    gain = (model.running(date, x, u) * mix).sum(1)
+    date, x = date.clone().requires_grad_(), x.clone().requires_grad_()
+    value = (critic(model, date, x, alpha) * mix).sum()
+    in_date, slope = torch.autograd.grad(value, (date, x), create_graph=True)
+    residual = (in_date + (slope * (mean - x.detach())).sum(1) + gain) / model.dt
+    for column in sigma.unbind(-1):
+        (bend,) = torch.autograd.grad((slope * column).sum(), x, create_graph=True)
+        residual = residual + (bend * column).sum(1) / 2
+    return residual

@@ -1,0 +1,80 @@
+"""Finding the alpha that spends a budget, by simulation.
+
+An error in the control moves the cost at first order but the frontier only at second. So the networks
+are trusted for the direction of the trade-off, and simulation alone for where on it the budget lies.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from socc_models.errors import InfeasibleBudget
+from socc_models.model import COST
+from socc_models.plan import Estimate, FixedPolicy, Plan, PlanKey
+
+if TYPE_CHECKING:
+    from socc_models.solution import Solution
+
+PILOT_PATHS, MOST_PATHS = 1024, 24576
+PRECISION = 2e-4  # the standard error sought in the cost, in spans
+MARGIN = 1.5  # standard errors by which a plan aims below its budget
+TOLERANCE = 5e-4  # how far, in spans, a budget may lie below the least cost found and count as equal to it
+
+
+def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey) -> Plan:
+    span, floor = float(solution.scales.span[COST]), solution.scales.floor
+    lowest = floor * 0.7  # a start that is unusually cheap may need a little less than the floor
+    x = FixedPolicy(solution, guess).full_state(start)
+
+    def simulate(alpha: float, paths: int, samples: str, purpose: str) -> Tensor:
+        policy = FixedPolicy(solution, guess._replace(alpha=alpha))
+        return policy.outcomes(x.repeat(paths, 1), solution.draws(samples).seeded(0, purpose))
+
+    @cache
+    def pilot(alpha: float) -> Estimate:
+        """On the same paths for every alpha, so that it is a smooth function to search on."""
+        return Estimate.of(simulate(alpha, PILOT_PATHS, "calibration", "pilot")[:, COST])
+
+    def search(level: float, alpha: float, within: float) -> float:
+        return find_root(lambda a: (pilot(a).mean - level) / span, alpha, lowest, within)
+
+    alpha = search(budget, guess.alpha, within=0.01)
+    needed = PILOT_PATHS * (pilot(alpha).stderr / (PRECISION * span)) ** 2
+    paths = math.ceil(min(max(needed, 4 * PILOT_PATHS), MOST_PATHS))
+    checked = Estimate.of(simulate(alpha, paths, "calibration", "check")[:, COST])
+    pilot_error = pilot(alpha).mean - checked.mean
+    alpha = search(budget - MARGIN * checked.stderr + pilot_error, alpha, within=PRECISION / 4)
+    cost = pilot(alpha).mean - pilot_error
+    if cost > budget + 2 * checked.stderr + TOLERANCE * span:
+        raise InfeasibleBudget(budget, cost)
+    binding = alpha > lowest or cost > budget - (MARGIN + 1) * checked.stderr - TOLERANCE * span
+    foreseen = solution.networks["control"].critic(solution.model, x.new_zeros(1), x, x.new_full((1,), alpha))
+    unspent = 0.0 if binding else budget - cost
+    key = PlanKey(alpha, guess.threshold, budget - unspent - float(foreseen[0, COST]), unspent)
+    return Plan(solution, key, start, budget, binding, simulate(alpha, max(paths // 2, 4096), "test", "plan"))
+
+
+def find_root(excess: Callable[[float], float], alpha: float, lowest: float, within: float) -> float:
+    """Where a falling function of alpha, of slope near -2, is within `within` of zero; else the nearer end."""
+    value, stride = excess(alpha), 0.5
+    other, other_value = alpha, value
+    while value * other_value > 0 and abs(value) > within:
+        ahead = min(max(alpha + stride * value, lowest), 1.0)
+        if ahead == alpha:
+            return alpha
+        other, other_value, alpha, value = alpha, value, ahead, excess(ahead)
+        slope = (value - other_value) / (alpha - other)
+        stride = min(-1 / slope, 30 * stride) if slope < 0 else 30 * stride
+    for _ in range(30):  # the Illinois method, on the bracket just found
+        if abs(value) <= within:
+            return alpha
+        middle = (alpha * other_value - other * value) / (other_value - value)
+        middle_value = excess(middle)
+        other, other_value = (alpha, value) if middle_value * value < 0 else (other, other_value / 2)
+        alpha, value = middle, middle_value
+    return alpha if value < 0 else other

@@ -1,0 +1,78 @@
+"""Starts and Brownian increments, in separate sets for training, calibration and testing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from socc_models.model import REAL, Model, draw_starts
+
+MOST_NUMBERS = 2**22  # increments in one set: 16 MB
+MOST_PATHS, FEWEST_PATHS = 2**14, 16
+
+
+@dataclass(frozen=True)
+class PathSet:
+    starts: NDArray[np.float64]
+    """(n, d)"""
+    increments: NDArray[np.float32]
+    """(n, N, m), of variance dt"""
+
+
+@dataclass(frozen=True)
+class Samples:
+    training: PathSet
+    calibration: PathSet
+    test: PathSet
+
+
+def derive_seed(seed: int, purpose: str) -> int:
+    """Unrelated streams from one seed."""
+    return int(np.random.SeedSequence([seed, *purpose.encode()]).generate_state(1)[0])
+
+
+def draw_samples(model: Model, seed: int) -> Samples:
+    return Samples(*(draw_set(model, derive_seed(seed, use)) for use in ("training", "calibration", "test")))
+
+
+def draw_set(model: Model, seed: int) -> PathSet:
+    paths = min(max(MOST_NUMBERS // (model.steps * model.noises), FEWEST_PATHS), MOST_PATHS)
+    normals = np.random.default_rng(seed).standard_normal((paths * model.steps, model.noises))
+    # Every path re-uses these rows, so their sampling error in covariance would not average out.
+    whitening = np.linalg.inv(np.linalg.cholesky(normals.T @ normals / len(normals) / model.dt))
+    increments = (normals @ whitening.T).astype(np.float32).reshape(paths, model.steps, model.noises)
+    return PathSet(draw_starts(model.problem, paths, seed).numpy(), increments)
+
+
+class Draws:
+    """A seeded stream of paths from one set: its increments, re-paired across paths and dates, either sign."""
+
+    def __init__(self, paths: PathSet, device: torch.device) -> None:
+        self.generator = torch.Generator(device)
+        self.device = device
+        self._starts = torch.tensor(paths.starts, dtype=REAL, device=device)
+        increments = torch.tensor(paths.increments, dtype=REAL, device=device).flatten(0, 1)
+        self._increments = torch.cat([increments, -increments])
+
+    def seeded(self, seed: int, purpose: str) -> Draws:
+        self.generator.manual_seed(derive_seed(seed, purpose))
+        return self
+
+    def starts(self, n: int) -> Tensor:
+        return self._starts[self.integers(len(self._starts), n)]
+
+    def increments(self, n: int) -> Tensor:
+        return self._increments.index_select(0, self.integers(len(self._increments), n))
+
+    def integers(self, below: int, n: int) -> Tensor:
+        return torch.randint(below, (n,), generator=self.generator, device=self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, dtype=REAL, device=self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, dtype=REAL, device=self.device)

@@ -1,0 +1,94 @@
+"""Each stage's settings: what the effort gives it, and what the user overrides."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from socc_models.errors import ProblemError
+from socc_models.tune import T
+
+Settings = dict[str, Any]
+
+# Multiples of the standard iterations, the points in a batch, and the width of a layer.
+EFFORTS = {"quick": (0.2, 512, 48), "standard": (T("mult", 1.0), T("batch", 768), T("width", 48)), "thorough": (3.0, 1536, 64)}
+LOSSES = ("euler", "pde")
+LARGEST = {"iterations": 10**7, "scouting": 10**5, "batch": 2**18, "width": 1024, "paths": 10**7, "seed": 2**63}
+
+
+def defaults(effort: str, seed: int) -> dict[str, Settings]:
+    if effort not in EFFORTS:
+        raise ProblemError(f"effort must be one of {', '.join(EFFORTS)}; got {effort!r}")
+    multiple, batch, width = EFFORTS[effort]
+
+    def training(iterations: int, rate: float) -> Settings:
+        return {"seed": seed, "iterations": round(multiple * iterations), "batch": batch, "learning_rate": rate}
+
+    return {
+        "samples": {"seed": seed},
+        "boundary_control": training(T("n1", 2500), T("lr1", 5e-3)) | {"width": width, "scouting": 120 if multiple < 1 else 200},
+        "boundary": training(T("n2", 1000), T("lr2", 2e-3)) | {"loss": "euler"},
+        "boundary_value": training(T("n3", 700), T("lr2", 2e-3)) | {"loss": "euler"},
+        "control": training(T("n4", 2500), T("lr4", 3e-3)),
+        "value": training(T("n5", 1000), T("lr5", 1e-3)) | {"loss": "euler"},
+        "evaluation": {"seed": seed, "paths": 8192, "start": None, "budget": None},
+    }
+
+
+def keys() -> dict[str, list[tuple[str, str]]]:
+    """Every key that a user may set, and the (stage, setting) pairs that it touches."""
+    found: dict[str, list[tuple[str, str]]] = {}
+    for stage, settings in defaults("standard", 0).items():
+        for name in settings:
+            found[f"{stage}.{name}"] = [(stage, name)]
+            found.setdefault(name, []).append((stage, name))
+    return found
+
+
+def is_setting(key: str) -> bool:
+    """Whether the key is meant for a stage, and not for a model's parameter."""
+    return key in keys() or ("." in key and key.partition(".")[0] in defaults("standard", 0))
+
+
+def stage_settings(
+    effort: str = "standard", seed: int = 0, overrides: Mapping[str, object] | None = None
+) -> dict[str, Settings]:
+    """`overrides` names one stage's setting ("boundary.loss"), or every stage's that has it ("loss")."""
+    settings, known = defaults(effort, parse("seed", seed)), keys()
+    for key, given in sorted((overrides or {}).items(), key=lambda item: "." in item[0]):
+        if key not in known:
+            (nearest,) = difflib.get_close_matches(key, known, n=1, cutoff=0)
+            raise ProblemError(f"there is no setting {key!r}; the nearest is {nearest!r}")
+        for stage, name in known[key]:
+            settings[stage][name] = parse(name, given)
+    return settings
+
+
+def parse(name: str, given: Any) -> Any:
+    """A setting from its value, or from that value as text."""
+    try:
+        if name == "loss":
+            expected = " or ".join(LOSSES)
+            return LOSSES[LOSSES.index(str(given).lower())]
+        if name in LARGEST:
+            least = {"seed": 0, "paths": 64}.get(name, 1)
+            expected = f"a whole number from {least} to {LARGEST[name]:,}"
+            if least <= int(str(given)) <= LARGEST[name]:
+                return int(str(given))
+        elif name == "learning_rate":
+            expected = "a number between 0 and 1"
+            if 0 < float(given) < 1:
+                return float(given)
+        elif given is None:
+            return None
+        else:
+            expected = "a finite number" if name == "budget" else "finite numbers, such as 1.0,0.5"
+            parts = given.strip("[]() ").split(",") if isinstance(given, str) else given
+            numbers = [float(part) for part in (parts if hasattr(parts, "__iter__") else [parts])]
+            if all(map(math.isfinite, numbers)) and (name == "start" or len(numbers) == 1):
+                return numbers if name == "start" else numbers[0]
+    except (TypeError, ValueError):
+        pass
+    raise ProblemError(f"{name} must be {expected}, got {given!r}")

@@ -1,0 +1,79 @@
+"""The stage graph. The library's `solve` and the Prefect flow both walk it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from socc_models.checks import check_problem
+from socc_models.model import Model, pick_device
+from socc_models.networks import Network
+from socc_models.problem import Problem
+from socc_models.samples import Draws, draw_samples
+from socc_models.settings import Settings, stage_settings
+from socc_models.solution import NETWORKS, Solution
+from socc_models.steps import boundary, boundary_control, boundary_value, control, value
+from socc_models.training import Job, Progress
+
+__all__ = ["STAGES", "Stage", "check_problem", "run_stage", "solve"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    upstream: tuple[str, ...]
+    train: Callable[..., Network] | None = None
+    """Takes a Job, and the upstream networks by name."""
+
+
+STAGES = {
+    "samples": Stage(()),
+    "boundary_control": Stage(("samples",), boundary_control.train),
+    "boundary": Stage(("samples", "boundary_control"), boundary.train),
+    "boundary_value": Stage(("samples", "boundary_control"), boundary_value.train),
+    "control": Stage(("samples", "boundary_control", "boundary", "boundary_value"), control.train),
+    "value": Stage(("samples", "boundary", "boundary_value", "control"), value.train),
+    "evaluation": Stage(("samples", *NETWORKS)),
+}
+
+
+def run_stage(
+    name: str,
+    problem: Problem,
+    upstream: Mapping[str, Any],
+    settings: Settings,
+    device: str | torch.device = "auto",
+    progress: Progress | None = None,
+) -> Any:
+    """The stage's result: Samples, a Network or an Evaluation."""
+    stage, model = STAGES[name], Model(problem, pick_device(device))
+    networks = {key: upstream[key] for key in stage.upstream if key != "samples"}
+    if name == "samples":
+        return draw_samples(model, settings["seed"])
+    if stage.train is None:
+        from socc_models.evaluation import evaluate
+
+        return evaluate(Solution(problem, networks, upstream["samples"], device), settings, progress)
+    draws = Draws(upstream["samples"].training, model.device).seeded(settings["seed"], name)
+    return stage.train(Job(model, draws, settings, progress), **networks)
+
+
+def solve(
+    problem: Problem,
+    *,
+    seed: int = 0,
+    effort: str = "standard",
+    device: str | torch.device = "auto",
+    settings: Mapping[str, object] | None = None,
+) -> Solution:
+    """Train the five networks, for every start and budget. `settings` overrides what `effort` chooses."""
+    chosen = stage_settings(effort, seed, settings)
+    check_problem(problem)
+    results: dict[str, Any] = {}
+    for name in ("samples", *NETWORKS):
+        results[name] = run_stage(name, problem, results, chosen[name], device)
+    solution = Solution(problem, {name: results[name] for name in NETWORKS}, results["samples"], device)
+    solution.samples_seed = chosen["samples"]["seed"]
+    return solution

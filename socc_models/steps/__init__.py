@@ -1,0 +1,1 @@
+"""The slides' five steps, one a file."""
