@@ -1,0 +1,70 @@
+"""Why bother: the best constant control within the same limit, beside the plan on the same test paths."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from socc_models.evaluation.constant_search import hold, search
+from socc_models.evaluation.outcomes import PATHS_AT_ONCE, Outcomes, simulate
+from socc_models.evaluation.trial import Trial
+from socc_models.model import COST, REWARD
+from socc_models.plan import Estimate, Plan
+
+STEEPEST_ALPHA = 0.95  # nearer the boundary a shadow price holds over too short a stretch to compare with
+
+
+@dataclass(frozen=True)
+class Constant:
+    control: list[float]
+    meets_limit: bool
+    """On the calibration paths. If none that was tried does, this is the least risky."""
+    reward: Estimate
+    risk: Estimate
+    extra_reward: Estimate
+    """The plan's less the constant's, path by path."""
+    extra_risk: Estimate
+    advantage: Estimate
+    """The extra reward at equal risk: what remains after paying the shadow price for the extra risk."""
+
+
+def best_constant(trial: Trial, plan: Plan, played: Outcomes, guess: Tensor) -> tuple[Constant, Outcomes]:
+    """`played` holds the plan's test paths, and `guess` is a control to search from."""
+    known = played.totals.new_tensor([plan.reward.mean, plan.cost.mean])
+    n = min(trial.paths, PATHS_AT_ONCE)
+    luck = simulate(trial, plan.control, trial.starts(plan, n), "calibration").totals - known
+
+    def score(controls: Tensor) -> Tensor:
+        held = [hold(trial, few, n, trial.draws("outcomes", "calibration")) for few in controls.split(4)]
+        return less_luck(torch.cat(held), luck)[0].mean(1)
+
+    u, meets_limit = search(trial, guess, plan.alpha, plan.budget, score)
+    held = simulate(trial, lambda date, x: u.repeat(len(x), 1), trial.starts(plan, trial.paths))
+    ours, theirs = (torch.stack([run.totals[:, REWARD], run.risk], 1) for run in (played, held))
+    corrected, slopes = less_luck(theirs, played.totals - known)
+    reward, risk = (
+        widened(Estimate.of(corrected[:, column]), float(slopes[column]) * anchor.stderr)
+        for column, anchor in ((REWARD, plan.reward), (COST, plan.cost))
+    )
+    extra_reward, extra_risk = (ours - theirs).unbind(1)
+    price = min(plan.shadow_price, trial.scales.multiplier(STEEPEST_ALPHA))
+    differences = map(Estimate.of, (extra_reward, extra_risk, extra_reward - price * extra_risk))
+    return Constant(u.tolist(), meets_limit, reward, risk, *differences), held
+
+
+def less_luck(values: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
+    """Values (..., n, 2) less their regression on the plan's luck on the same paths, and its slopes.
+
+    The plan's means are known far better than plain simulation gives them, so its luck is a control variate.
+    """
+    centred = luck - luck.mean(0)
+    # The clamp bounds the harm where the plan's outcome is all but certain, and its luck is rounding error.
+    slopes = ((values * centred).mean(-2) / centred.square().mean(0)).nan_to_num(0, 0, 0).clamp(-2, 2)
+    return values - slopes[..., None, :] * luck, slopes
+
+
+def widened(estimate: Estimate, stderr: float) -> Estimate:
+    return Estimate(estimate.mean, math.hypot(estimate.stderr, stderr))

@@ -1,0 +1,92 @@
+"""An estimate of how far a policy is from optimal: the gain from one step of policy improvement.
+
+    gap = E[ sum over dates of  max_u Q(t, X, u) - Q(t, X, the policy's u) ]
+
+Q is the objective J one step ahead, by the step 5 critic. Were that critic exact, the gap would be zero
+only for an optimal policy. A critic that is wrong can both hide a gain and invent one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from socc_models.bellman import look_ahead
+from socc_models.evaluation.trial import Trial
+from socc_models.plan import Estimate, FixedPolicy
+from socc_models.queries import in_chunks
+
+FAR_TRIES, CLIMBS = 3, 6
+FIRST_STRIDE = 0.1  # in the controls' spreads
+
+
+def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
+    """In spans, with reward and cost weighted as the policy's alpha weighs them."""
+    points, chunks = trial.visits(policy, trial.fraction(4), "gap"), count()
+    last = points[0] == trial.model.steps - 1
+
+    def gains(strata: int, date: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        chunk = next(chunks)
+
+        def merit(purpose: str, tried: Tensor) -> Tensor:
+            alpha, critic = torch.full_like(date, policy.alpha), trial.solution.networks["value"].critic
+            draws = trial.draws(f"{purpose} {chunk}")
+            ahead = look_ahead(trial.model, critic, date, x, tried, alpha, draws, strata)
+            return (ahead.double() * trial.scales.weights(alpha)).sum(1)
+
+        far = trial.draws(f"far {chunk}").normal(FAR_TRIES, *u.shape)
+        better = improve(trial, partial(merit, "search"), u, far)
+        # On the draws that chose it, a control would also be credited with their noise.
+        return (merit("score", better) - merit("score", u)).nan_to_num(0, 0, 0)
+
+    # Only the last step meets the kinks of F and G unsmoothed.
+    groups = ((~last, 4 if trial.scales.jumps else 1), (last, 16))
+    found = [
+        in_chunks(partial(gains, strata), *(part[rows] for part in points), size=512)
+        for rows, strata in groups
+        if rows.any()
+    ]
+    return Estimate.of(torch.cat(found) * trial.model.steps)
+
+
+def improve(trial: Trial, merit: Callable[[Tensor], Tensor], u: Tensor, far: Tensor) -> Tensor:
+    """For each row, the best of u and some far controls, then projected gradient steps from there."""
+    controls, spread = trial.model.controls, trial.scales.control_spread
+    tried = torch.cat([u[None], controls.project(u + 1.5 * spread * far)])
+    merits = torch.stack([merit(candidate) for candidate in tried]).nan_to_num(-torch.inf)
+    u = tried.take_along_dim(merits.argmax(0)[None, :, None], 0)[0]
+    best, slope = with_slope(merit, u)
+    stride = torch.full_like(u[:, :1], FIRST_STRIDE)
+    for _ in range(CLIMBS):
+        ahead = step_uphill(trial, u, slope, stride)
+        value, slope_ahead = with_slope(merit, ahead)
+        # The top of the parabola through what was promised and what was gained sets the next stride.
+        promised = (slope * (ahead - u)).sum(1)
+        top = (promised / (2 * (promised - (value - best)).clamp(min=1e-30))).to(u)[:, None]
+        gained = (value > best)[:, None]
+        stride = stride * torch.where(gained, (top - 1).abs(), top).nan_to_num(0).clamp(0.1, 3)
+        u, slope, best = ahead.where(gained, u), slope_ahead.where(gained, slope), value.fmax(best)
+    return u
+
+
+def step_uphill(trial: Trial, u: Tensor, slope: Tensor, stride: Tensor | float) -> Tensor:
+    """u moved along the slope by `stride` spreads (as a root mean square), within the control set."""
+    controls, spread = trial.model.controls, trial.scales.control_spread
+    push = controls.inward(u, slope * spread)
+    size = push.square().mean(-1, keepdim=True).sqrt().clamp(min=1e-20)
+    return controls.project(u + stride * spread * push / size)
+
+
+@torch.enable_grad()
+def with_slope(merit: Callable[[Tensor], Tensor], u: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's merit, and its gradient: zero where there is none."""
+    leaf = u.clone().requires_grad_()
+    value = merit(leaf)
+    if not value.requires_grad:
+        return value, torch.zeros_like(u)
+    (slope,) = torch.autograd.grad(value.sum(), leaf, allow_unused=True, materialize_grads=True)
+    return value.detach(), slope.nan_to_num(0, 0, 0)

@@ -1,0 +1,58 @@
+"""How far networks 2, 3 and 5 are from solving their PDEs, on the paths of their own policies."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from socc_models.bellman import look_ahead, pde_residual
+from socc_models.evaluation.trial import Trial
+from socc_models.model import COST, REWARD
+from socc_models.networks import Critic
+from socc_models.plan import FixedPolicy
+from socc_models.queries import in_chunks
+
+STRATA = 4
+
+
+@dataclass(frozen=True)
+class Residual:
+    """Root mean square residuals times the horizon, in spans."""
+
+    euler: float
+    """Under the Euler scheme's own Dynkin operator: zero for the exact N-step solution."""
+    second_order: float
+    """Under the slides' operator, which even that solution meets only as N grows."""
+
+
+def pde_residuals(trial: Trial, policy: FixedPolicy) -> dict[str, Residual]:
+    n, scales, nets = trial.fraction(16), trial.scales, trial.solution.networks
+    on_boundary, unit = trial.visits(trial.policy(1.0), n, "residuals"), torch.diag(1 / scales.span)
+    objective = scales.weights(trial.x.new_tensor(policy.alpha))
+    return {
+        "boundary": measure(trial, nets["boundary"].critic, on_boundary, 1.0, unit[COST]),
+        "boundary_value": measure(trial, nets["boundary_value"].critic, on_boundary, 1.0, unit[REWARD]),
+        "value": measure(
+            trial, nets["value"].critic, trial.visits(policy, n, "residuals"), policy.alpha, objective
+        ),
+    }
+
+
+def measure(trial: Trial, critic: Critic, points: tuple[Tensor, ...], alpha: float, mix: Tensor) -> Residual:
+    model, draws = trial.model, trial.draws("landings")
+
+    def squares(date: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        alphas = torch.full_like(date, alpha)
+        here = critic(model, date, x, alphas)
+        # The product of two independent estimates leaves their noise out of the square.
+        first, second = (
+            (look_ahead(model, critic, date, x, u, alphas, draws, STRATA) - here) @ mix for _ in range(2)
+        )
+        slides = pde_residual(model, critic, date, x, u, alphas, mix).detach() * model.problem.horizon
+        return torch.stack([first * second * model.steps**2, slides.square()], 1)
+
+    means = in_chunks(squares, *points).double().nanmean(0).clamp(min=0)
+    return Residual(*map(math.sqrt, means.tolist()))

@@ -1,0 +1,74 @@
+"""What every part of an evaluation shares: the solution, the start, and the streams of paths."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from socc_models.batches import begin
+from socc_models.model import draw_starts
+from socc_models.plan import FixedPolicy, PlanKey
+from socc_models.queries import as_start, in_chunks
+from socc_models.rollout import rollout
+from socc_models.samples import Draws
+from socc_models.sets import Box
+from socc_models.settings import Settings
+from socc_models.solution import Solution
+
+Array = NDArray[np.float64]
+
+FEWEST_PATHS = 32  # below this a standard error means little
+
+
+class Trial:
+    def __init__(self, solution: Solution, settings: Settings) -> None:
+        self.solution, self.model, self.scales = solution, solution.model, solution.scales
+        self.seed: int = settings["seed"]
+        self.paths: int = settings["paths"]
+        given = settings["start"] if settings["start"] is not None else solution.problem.start
+        self.start = list(given) if given is not None else mean_start(solution)
+        self.x = as_start(self.model, self.start)
+        self._draws = {use: solution.draws(use) for use in ("calibration", "test")}
+
+    def draws(self, purpose: str, use: str = "test") -> Draws:
+        """The set's one stream, rewound: the same purpose gives the same paths."""
+        return self._draws[use].seeded(self.seed, f"evaluation: {purpose}")
+
+    def fraction(self, divisor: int) -> int:
+        """The number of paths for a part that needs fewer than all."""
+        return max(self.paths // divisor, FEWEST_PATHS)
+
+    def full_states(self, x: Tensor, alpha: float | Tensor) -> Tensor:
+        """Starts as the solver holds them: under a CVaR limit, with the best threshold for alpha."""
+        network = self.solution.networks["control"]
+        return in_chunks(lambda *rows: begin(self.model, network, *rows), x, x.new_ones(len(x)) * alpha)
+
+    def policy(self, alpha: float) -> FixedPolicy:
+        threshold = float(self.full_states(self.x, alpha)[0, -1]) if self.model.cvar else None
+        return self.solution.policy(PlanKey(alpha, threshold))
+
+    def starts(self, policy: FixedPolicy, n: int) -> Tensor:
+        return policy.full_state(self.x).repeat(n, 1)
+
+    def visits(self, policy: FixedPolicy, n: int, purpose: str) -> tuple[Tensor, Tensor, Tensor]:
+        """(date, x, u) at one date on each of n paths, in order of date; the dates cover the horizon evenly."""
+        draws, x = self.draws(purpose), self.starts(policy, n)
+        places = torch.arange(n, dtype=torch.float64, device=x.device) + draws.uniform(n)
+        date = (places * (self.model.steps / n)).floor().clamp(max=self.model.steps - 1).to(x)
+        steps = rollout(self.model, policy.control, x, draws)
+        seen = [(step.x[date == step.index], step.u[date == step.index]) for step in steps]
+        states, controls = (torch.cat(column) for column in zip(*seen, strict=True))
+        return date, states, controls
+
+
+def mean_start(solution: Solution) -> list[float]:
+    initial = solution.problem.initial
+    if isinstance(initial, Box):
+        return [(low + high) / 2 for low, high in zip(initial.low, initial.high, strict=True)]
+    return draw_starts(solution.problem, 2**14, seed=0).mean(0).tolist()
+
+
+def as_array(values: Tensor) -> Array:
+    return values.detach().to("cpu", torch.float64).numpy()
