@@ -1,0 +1,5 @@
+"""A solve's report: one HTML file that needs no script and no network."""
+
+from socc.tasks.report.page import render_report
+
+__all__ = ["render_report"]

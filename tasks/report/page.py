@@ -1,0 +1,57 @@
+"""Filling the report's template."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+
+from socc.tasks.report import decision_figures, path_figures
+from socc_models.evaluation import Evaluation, verdict
+from socc_models.evaluation.agreement import COLUMNS
+from socc_models.evaluation.numerals import percent, plain, with_error
+from socc_models.limits import CVaR
+from socc_models.problem import Problem
+
+MOST_LISTED = 12  # states or controls in a table; the rest fold away
+
+
+def render_report(problem: Problem, evaluation: Evaluation, histories: path_figures.Histories) -> str:
+    """The HTML page. `histories` holds each stage's (iteration, loss) pairs."""
+    templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates.filters.update(plain=plain, with_error=with_error, percent=percent)
+    folder = files("socc.tasks.report")
+    return templates.from_string(folder.joinpath("report.html.j2").read_text("utf-8")).render(
+        style=folder.joinpath("report.css").read_text("utf-8"),
+        problem=problem,
+        found=evaluation,
+        summary=evaluation.summary(),
+        price_note=verdict.price_note(evaluation),
+        frontier_note=verdict.frontier_note(evaluation),
+        constant_note=verdict.constant_note(evaluation),
+        is_cvar=isinstance(problem.cost, CVaR),
+        networks=[
+            (name, words, evaluation.span[COLUMNS[name]]) for name, words in verdict.NETWORK_NAMES.items()
+        ],
+        controls=control_rows(evaluation),
+        most_listed=MOST_LISTED,
+        frontier=decision_figures.frontier(evaluation),
+        outcomes=decision_figures.outcomes(problem, evaluation),
+        domain=decision_figures.viable_domain(evaluation),
+        policy_map=path_figures.policy_map(evaluation),
+        fans=path_figures.fans(evaluation),
+        training=path_figures.training(histories),
+    )
+
+
+def control_rows(found: Evaluation) -> list[list[str]]:
+    """A name, then the control at the start, on average and as the best constant. Of many, the largest first."""
+    columns = [found.first_control, found.fans.mean_controls.mean(0).tolist()]
+    if found.constant and found.constant.meets_limit:
+        columns.append(found.constant.control)
+    table = np.array(columns).T
+    order = (
+        np.argsort(-np.abs(table).max(1), kind="stable") if len(table) > MOST_LISTED else range(len(table))
+    )
+    return [[found.control_names[i], *(plain(value, 3) for value in table[i])] for i in order]

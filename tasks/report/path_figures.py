@@ -1,0 +1,98 @@
+"""The figures over time: the policy, the fans of paths, and the course of training."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from socc.tasks.report.decision_figures import others_fixed
+from socc.tasks.report.drawing import FAINT, PLAN, Picture, label, panels, picture
+from socc_models.evaluation import Evaluation
+from socc_models.evaluation.trace import MEDIAN
+from socc_models.evaluation.trial import Array
+
+Histories = Mapping[str, Sequence[tuple[int, float]]]
+
+MOST_CONTROLS, MOST_STATES = 3, 5
+
+
+def leading_controls(found: Evaluation, most: int) -> list[int]:
+    """Those of the greatest size over the paths, in the problem's order."""
+    sizes = np.abs(found.fans.controls).mean((0, 1))
+    return sorted(np.argsort(-sizes, kind="stable")[:most].tolist())
+
+
+def leading_states(found: Evaluation) -> list[int]:
+    """The policy map's state, and then the first others."""
+    first = found.policy_map.state
+    return sorted([first, *(i for i in range(len(found.state_names)) if i != first)][:MOST_STATES])
+
+
+def policy_map(found: Evaluation) -> Picture:
+    cut, fans, shown = found.policy_map, found.fans, leading_controls(found, MOST_CONTROLS)
+    figure, axes = panels(len(shown), 3.6 if len(shown) == 1 else 3.1)
+    times, band = np.append(cut.times, fans.times[-1]), fans.states[:, [1, -2], cut.state]
+    half_cell = (cut.grid[1] - cut.grid[0]) / 2 or 0.5
+    heights = np.linspace(cut.grid[0] - half_cell, cut.grid[-1] + half_cell, len(cut.grid) + 1)
+    for ax, control in zip(axes, shown, strict=True):
+        ax.grid(False)
+        mesh = ax.pcolormesh(times, heights, cut.values[..., control].T, cmap="viridis")
+        ax.plot(fans.times, band, color="white", linewidth=1, linestyle="--")
+        bar = figure.colorbar(mesh, ax=ax, pad=0.02)
+        bar.ax.tick_params(colors=FAINT, labelsize=8.5)
+        bar.ax.spines[:].set_visible(False)
+        label(ax, "time", found.state_names[cut.state] if ax is axes[0] else "", found.control_names[control])
+    caption = "The control at each date and state. At each date 90 % of paths lie between the dashed lines; "
+    caption += f"blank areas were not trained on.{others_fixed(found)}"
+    return picture(figure, caption + chosen(len(shown), len(found.control_names), "largest controls"))
+
+
+def fans(found: Evaluation) -> Picture:
+    paths, states, controls = found.fans, leading_states(found), leading_controls(found, MOST_CONTROLS)
+    count = 1 + len(states) + len(controls)
+    figure, axes = panels(count, 2.6, columns=2 if count == 4 else 3)
+    free = iter(axes)
+    for state in states:
+        fan(next(free), paths.times, paths.states[..., state], found.state_names[state])
+    fan(next(free), paths.times, paths.remaining, "remaining budget")
+    for control in controls:
+        # A control holds from its date until the next.
+        held = paths.controls[..., control].repeat(2, 0)
+        fan(next(free), paths.times.repeat(2)[1:-1], held, f"control: {found.control_names[control]}")
+    caption = (
+        "The median, with the middle 50 % and 90 % of paths. The remaining budget rises after bad luck and "
+    )
+    caption += "falls after good: the limit binds on average, not on each path."
+    caption += chosen(len(states), len(found.state_names), "states")
+    return picture(figure, caption + chosen(len(controls), len(found.control_names), "largest controls"))
+
+
+def fan(ax: Axes, times: Array, quantiles: Array, name: str) -> None:
+    for reach, opacity in ((2, 0.14), (1, 0.24)):
+        low, high = quantiles[:, MEDIAN - reach], quantiles[:, MEDIAN + reach]
+        ax.fill_between(times, low, high, color=PLAN, alpha=opacity, linewidth=0)
+    ax.plot(times, quantiles[:, MEDIAN], color=PLAN, linewidth=1.5)
+    ax.set_xlim(times[0], times[-1])
+    label(ax, "time", title=name)
+
+
+def chosen(shown: int, total: int, what: str) -> str:
+    return f" Shown: {shown} {what} of {total}." * (shown < total)
+
+
+def training(histories: Histories) -> Picture | None:
+    curves = {name: np.array(history) for name, history in histories.items() if len(history)}
+    if not curves:
+        return None
+    figure, axes = panels(len(curves), 2.2, columns=5)
+    for ax, (name, curve) in zip(axes, curves.items(), strict=True):
+        ax.plot(curve[:, 0], curve[:, 1], ".-" if len(curve) < 10 else "-", color=PLAN, linewidth=1.2)
+        ax.locator_params("x", nbins=3)
+        if (curve[:, 1] > 0).all():
+            ax.set_yscale("log")
+            ax.tick_params(which="minor", colors=FAINT, labelsize=7)
+        label(ax, "iteration", "loss" * (ax is axes[0]), name)
+    caption = "Each stage's loss in fitting its values. Sampling noise puts a floor under it, so trust the checks above more."
+    return picture(figure, caption)
