@@ -1,0 +1,88 @@
+"""What the commands show a person: progress bars and short tables."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from socc.flows.running import STANDARD_OUTPUT, printable
+from socc.tasks.progress import Watcher, watcher
+
+
+def say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", file=STANDARD_OUTPUT, flush=True)
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    def cells(row: Sequence[object]) -> list[Text]:
+        shown = ("" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row)
+        return [Text(printable(cell)) for cell in shown]
+
+    grid = Table(box=None, show_header=bool(header), pad_edge=False)
+    for title in cells(header):
+        grid.add_column(title, overflow="fold")
+    for row in rows:
+        grid.add_row(*cells(row))
+    Console(file=STANDARD_OUTPUT, width=None if STANDARD_OUTPUT.isatty() else 1000).print(grid)
+
+
+def estimate(figure: Mapping[str, float]) -> str:
+    return f"{figure['mean']:.6g} ± {figure['stderr']:.2g}"
+
+
+def show_solve(result: Mapping[str, Any]) -> None:
+    say("", result["headline"], *(f"Warning: {warning}" for warning in result["warnings"]), "")
+    rows: list[Sequence[object]] = [("verdict", result["verdict"])]
+    if plan := result["plan"]:
+        rows += [("reward", estimate(plan["reward"])), ("cost", estimate(plan["cost"]))]
+        rows += [("budget", plan["budget"]), ("shadow price", plan["shadow_price"])]
+    table([*rows, ("least budget", result["least_budget"]), ("run", result["run_id"])])
+    say(f"report        {result['report']}")  # on one line whatever its length, so that it can be clicked
+
+
+class Bars(Watcher):
+    """A bar for the stage under way where there is a terminal, and a line for each that is done."""
+
+    def __init__(self) -> None:
+        console = Console(file=sys.stderr)
+        self.live = bars.Progress(
+            bars.TextColumn("{task.description:<17}"),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("left"),
+            console=console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not console.is_terminal,
+        )
+        self.bar, self.began = self.live.add_task("starting", total=None), time.monotonic()
+
+    def begin(self, stage: str) -> None:
+        self.live.remove_task(self.bar)
+        self.bar, self.began = self.live.add_task(stage, total=None), time.monotonic()
+
+    def advance(self, stage: str, done: int, total: int) -> None:
+        self.live.update(self.bar, completed=done, total=total)
+
+    def end(self, stage: str, *, reused: bool) -> None:
+        self.note(f"{stage:<17} {'reused' if reused else f'done in {time.monotonic() - self.began:.0f} s'}")
+
+    def note(self, line: str) -> None:
+        self.live.console.print(Text(printable(line)), soft_wrap=True)
+
+
+@contextmanager
+def watching(quiet: bool) -> Iterator[None]:
+    if quiet:
+        yield
+        return
+    watcher.set(shown := Bars())
+    with shown.live:
+        yield

@@ -1,0 +1,65 @@
+"""The options that several commands share."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def numbers(text: str, option: str) -> list[float]:
+    try:
+        found = [float(part) for part in text.strip("[]() ").split(",")]
+        if all(map(math.isfinite, found)):
+            return found
+    except ValueError:
+        pass
+    raise click.UsageError(f"{option} must be finite numbers between commas, such as 1.0,0.5; got {text!r}")
+
+
+def pairs(_: click.Context, option: click.Parameter, given: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in given:
+        key, _equals, value = (part.strip() for part in text.partition("="))
+        if not (key and value):
+            raise click.UsageError(f"{option.opts[0]} takes key=value, got {text!r}")
+        if found.setdefault(key, value) != value:
+            raise click.UsageError(f"{option.opts[0]} gives {key} twice, as {found[key]!r} and {value!r}")
+    return found
+
+
+def overrides(settings: dict[str, str], start: str | None, budget: str | None) -> dict[str, str]:
+    given = {"evaluation.start": start, "evaluation.budget": budget}
+    return settings | {key: value for key, value in given.items() if value is not None}
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+seed = click.option("--seed", type=int, metavar="N", help="The random seed.  [default: 0]")
+device = click.option(
+    "--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N.  [default: auto]"
+)
+settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs,
+    help="A model's parameter, or a setting such as iterations or boundary.loss. May be repeated.",
+)
+
+
+def solving(command: Command) -> Command:
+    """What `solve`, `sweep` and `schedule` all take."""
+    effort = click.Choice(["quick", "standard", "thorough"], case_sensitive=False)
+    for option in (
+        device,
+        settings,
+        seed,
+        click.option("--effort", type=effort, help="How long to train.  [default: standard]"),
+        click.option("--budget", metavar="P", help="The limit on the expected cost."),
+        click.option("--start", metavar="X", help="The starting state, such as 1.0,0.5."),
+    ):
+        command = option(command)
+    return command

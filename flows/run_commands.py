@@ -1,0 +1,153 @@
+"""The commands that need no flow: problem files, and what can be done with stored runs."""
+
+import math
+import sys
+from contextlib import redirect_stdout
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from socc.flows import options
+from socc.flows.running import print_json
+from socc.tasks.errors import BadInput
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+force = click.option("--force", is_flag=True, help="Replace the file if it exists.")
+
+
+def _write_new(path: Path, text: str, force: bool) -> None:
+    from socc.tasks.files import atomically
+
+    if path.exists() and not force and path.read_bytes() != text.encode():
+        raise BadInput(f"{path} exists; name another file with --out, or replace it with --force")
+    with atomically(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+@click.command()
+@click.argument("model")
+@click.option("--out", type=FILE, help="Where to write it.  [default: MODEL.toml]")
+@force
+def new(model: str, out: Path | None, force: bool) -> None:
+    """Write a commented problem file for a built-in MODEL."""
+    from socc.flows.display import say
+    from socc_models.problem_file import template
+
+    text, path = template(model), out or Path(f"{model.strip().lower()}.toml")
+    _write_new(path, text, force)
+    say(f"Wrote {path}. Edit it, then: socc solve {path}")
+
+
+@click.command()
+@click.argument("prices", type=click.Path(path_type=Path))
+@click.option("--out", type=FILE, help="Write a fund problem file.")
+@click.option("--day-first/--month-first", default=None, help="How to read dates such as 01/02/2024.")
+@click.option("--shrink/--no-shrink", default=True, help="Shrink the sample drifts.  [default: shrink]")
+@click.option("--assets", metavar="A,B", help="Use only these columns.")
+@force
+@options.as_json
+def calibrate(
+    prices: Path,
+    out: Path | None,
+    day_first: bool | None,
+    shrink: bool,
+    assets: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Estimate a fund's market from a CSV file of PRICES."""
+    from socc.flows.display import say
+    from socc_models import prices as estimation
+
+    chosen = [name.strip() for name in assets.split(",")] if assets else None
+    calibration = estimation.calibrate(prices, day_first=day_first, shrink=shrink, assets=chosen)
+    if out is not None:
+        if out.resolve() == prices.resolve():
+            raise BadInput(f"--out names the prices file itself; name another, such as {out.stem}.toml")
+        _write_new(out, calibration.problem_file(out), force)
+    if as_json:
+        print_json(calibration.summary())
+    else:
+        advice = f"Wrote {out}. Next: socc solve {out}" if out else "--out FILE.toml writes a problem file."
+        say(*calibration.describe().splitlines(), "", advice)
+
+
+@click.command()
+@click.argument("run")
+@click.option(
+    "--time", type=float, required=True, metavar="T", help="From the start, in the horizon's units."
+)
+@click.option("--state", required=True, metavar="X", help="The state now, such as 1.0,0.5.")
+@click.option("--budget", type=float, metavar="P", help="The budget that remains.  [default: the plan's]")
+@options.as_json
+def advise(run: str, time: float, state: str, budget: float | None, as_json: bool) -> None:
+    """Say what to do at a date and a state, by RUN's policy."""
+    from socc.tasks.local_store import open_store
+
+    numbers, store = options.numbers(state, "--state"), open_store()
+    if budget is not None and not math.isfinite(budget):
+        raise BadInput(f"--budget must be a finite number, got {budget}")
+    solve = store.find_solve(run)
+    from socc.tasks import advice
+
+    with redirect_stdout(sys.stderr):
+        answer = advice.advise(advice.load_policy(store, solve), time, numbers, budget)
+    if as_json:
+        print_json(answer)
+        return
+    from socc.flows.display import say, table
+
+    table(zip(answer.pop("control_names"), answer.pop("control"), strict=True), ("control", "now"))
+    say("")
+    table((name.replace("_", " "), figure) for name, figure in answer.items())
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many to list.")
+@options.as_json
+def runs(limit: int, as_json: bool) -> None:
+    """List the solves, newest first."""
+    from socc.flows.display import say, table
+    from socc.tasks.local_store import open_store
+    from socc.tasks.records import VERDICT
+
+    solves = [run for run in open_store().solves() if not run.deleted]
+    rows = [
+        {
+            "run_id": run.run_id if as_json else run.run_id[:8],
+            "started": f"{datetime.fromtimestamp(run.started / 1000):%Y-%m-%d %H:%M}",
+            "name": run.name,
+            "status": "KILLED" if run.status == "RUNNING" and run.abandoned else run.status,
+            "verdict": run.tags.get(VERDICT),
+        }
+        | {name: run.metrics.get(name) for name in ("budget", "cost", "reward")}
+        for run in solves[:limit]
+    ]
+    if as_json:
+        print_json({"runs": rows})
+    elif not rows:
+        say("No solves here yet. Try: socc solve fund")
+    else:
+        table([list(row.values()) for row in rows], ["run", *list(rows[0])[1:]])
+        if len(solves) > limit:
+            say(f"and {len(solves) - limit} older; --limit shows more")
+
+
+@click.command()
+@click.argument("run")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default=".", help="The folder.")
+@click.option("--format", "kind", type=click.Choice(["csv", "parquet"], case_sensitive=False), default="csv")
+@options.as_json
+def export(run: str, out: Path, kind: str, as_json: bool) -> None:
+    """Write RUN's frontier and simulated paths as CSV or Parquet."""
+    from socc.flows.display import say
+    from socc.tasks import tables
+    from socc.tasks.local_store import open_store
+
+    store = open_store()
+    written = tables.export(store, store.find_solve(run), out, kind)
+    if as_json:
+        print_json(written)
+    else:
+        say(*written.values())

@@ -1,0 +1,188 @@
+"""Helper processes that live exactly as long as the command that needs them.
+
+A service runs in a session of its own, so that Ctrl-C reaches the command alone, which can then still
+use the service to record that it was stopped. It watches a pipe from the command and ends when that
+closes, so that not even SIGKILL leaves it behind.
+"""
+
+import gc
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from socc.tasks.errors import ServiceError
+from socc.tasks.reachable import require_reachable
+
+LOOPBACK = "127.0.0.1"
+
+
+class Service:
+    """`with Service("prefect") as server:` runs `SERVICES["prefect"](*arguments)` in a new process."""
+
+    def __init__(self, name: str, *arguments: str, environment: Mapping[str, str] | None = None) -> None:
+        self.name = name
+        self.folder = Path(tempfile.mkdtemp(prefix=f"socc-{name}-"))
+        with (self.folder / "log").open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __spec__.name, str(self.folder), name, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                text=True,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "Service":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.wait_procs(_kill_descendants(self.process.pid), timeout=0.5)
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def read_line(self) -> str:
+        """The next line that the service prints; its first is its address."""
+        assert self.process.stdout is not None
+        if line := self.process.stdout.readline():
+            return str(line).rstrip("\n")
+        raise self.failure()
+
+    def failure(self) -> ServiceError:
+        log = (self.folder / "log").read_text(errors="replace").strip().splitlines()
+        return ServiceError(f"the local {self.name} process stopped: {log[-1] if log else 'no reason given'}")
+
+
+@contextmanager
+def prefect_api(*, full: bool = False) -> Iterator[Callable[[], str]]:
+    """Use `PREFECT_API_URL`, or else start a private server. Enter this before importing Prefect.
+
+    Yields a function that waits for the API and returns its address, so that the caller's own
+    start-up runs beside the server's. Only a `full` server fires schedules and has a UI.
+    """
+    if url := os.environ.get("PREFECT_API_URL"):
+        require_reachable(url, "the Prefect server", "PREFECT_API_URL")
+        yield lambda: url
+        return
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    with Service("prefect", "full" if full else "api", environment=inherited) as server:
+        private = os.environ["PREFECT_API_URL"] = server.read_line()
+
+        def ready() -> str:
+            server.read_line()
+            return private
+
+        yield ready
+
+
+def _kill_descendants(pid: int) -> list[psutil.Process]:
+    root = psutil.Process(pid)
+    if pid != os.getpid():
+        root.suspend()  # or it would replace the workers that it loses
+    descendants: list[psutil.Process] = root.children(recursive=True)
+    for process in descendants:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    return descendants
+
+
+def _end_with_parent(folder: Path) -> None:
+    os.read(0, 1)
+    _kill_descendants(os.getpid())
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _prefect(kind: str) -> None:
+    """A Prefect server whose database is thrown away with it: MLflow is the lasting record."""
+    listener = socket.create_server((LOOPBACK, 0))
+    address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+    print(f"{address}/api", flush=True)
+    full = kind == "full"
+    os.environ.update(
+        PREFECT_HOME=os.getcwd(),
+        PREFECT_API_URL=f"{address}/api",
+        PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address,
+        PREFECT_SERVER_DATABASE_MIGRATE_ON_START=str(full),
+        PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
+        PREFECT_SERVER_UI_ENABLED=str(full),
+        PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
+        PREFECT_SERVER_UI_STATIC_DIRECTORY=os.path.abspath("ui"),
+    )
+    gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
+    import sqlalchemy
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.server.database.orm_models import Base
+    from sqlalchemy.schema import CreateIndex, CreateTable
+
+    if not full:  # the final tables at once, not through a hundred migrations
+        with sqlalchemy.create_engine("sqlite:///prefect.db").begin() as database:
+            database.exec_driver_sql("PRAGMA synchronous = OFF")
+            for table in Base.metadata.tables.values():
+                database.execute(CreateTable(table))
+                for index in table.indexes:
+                    database.execute(CreateIndex(index, if_not_exists=True))  # two share a name
+    app = create_app(webserver_only=not full, final=True)
+    gc.freeze()
+    gc.enable()
+    print("ready", flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="error")).run(sockets=[listener])
+
+
+def _dask(workers: str) -> None:
+    """Worker processes of one thread each."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=int(workers),
+        threads_per_worker=1,
+        memory_limit=0,
+        host=LOOPBACK,
+        dashboard_address=f"{LOOPBACK}:0",
+        worker_dashboard_address=f"{LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        local_directory=os.getcwd(),
+        preload=["socc.tasks.stages"],
+    ) as cluster:
+        print(cluster.scheduler_address, flush=True)
+        threading.Event().wait()
+
+
+def _mlflow(database: str, artifacts: str, port: str) -> None:
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # seven more processes, for nothing used here
+    stores = ["--backend-store-uri", database, "--default-artifact-root", artifacts, "--no-serve-artifacts"]
+    server = ["--host", LOOPBACK, "--port", port, "--workers", "1"]
+    subprocess.run([sys.executable, "-m", "mlflow", "server", *stores, *server], stdout=sys.stderr)
+
+
+def _schedule(deployment: str) -> None:
+    from socc.flows.schedule import run_firings
+
+    run_firings(deployment)
+
+
+SERVICES: dict[str, Callable[..., None]] = {
+    "prefect": _prefect,
+    "dask": _dask,
+    "mlflow": _mlflow,
+    "schedule": _schedule,
+}
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    threading.Thread(target=_end_with_parent, args=[Path.cwd()], daemon=True).start()
+    SERVICES[sys.argv[2]](*sys.argv[3:])

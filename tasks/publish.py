@@ -1,0 +1,74 @@
+"""What a finished solve carries itself: the verdict, the report, and the policy as an MLflow model."""
+
+import json
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema
+
+import socc_models
+from socc.tasks import policy as columns
+from socc.tasks import records as tag
+from socc.tasks.files import scratch
+from socc.tasks.policy import Policy
+from socc.tasks.request import EVALUATION, Request
+from socc.tasks.results import REPORT, SUMMARY
+from socc.tasks.store import Store
+from socc_models import Solution
+from socc_models.plan import PlanKey
+from socc_models.solution import NETWORKS
+from socc_models.storage import load_network
+
+MODEL = "policy"
+REQUIRED = ("mlflow", "numpy", "pandas", "pydantic", "safetensors", "scipy", "torch")
+
+
+def publish(store: Store, run_id: str) -> dict[str, Any]:
+    """Complete a solve whose seven stages are done. Returns the evaluation's summary."""
+    solve = store.get(run_id)
+    request = Request.of(store, solve)
+    runs = {name: store.get(stage, f"the stage {name}") for name, stage in solve.stages.items()}
+    summary: dict[str, Any] = json.loads(store.fetch(runs[EVALUATION], SUMMARY).read_bytes())
+    networks = {
+        name: load_network(store.fetch(runs[name], f"{name}.safetensors"), "cpu") for name in NETWORKS
+    }
+    solution = Solution(request.definition.build(), networks, device="cpu")
+    solution.samples_seed = request.settings["samples"]["seed"]
+    key = summary["plan"] and PlanKey(**summary["plan"]["key"])
+    with scratch() as folder:
+        shutil.copyfile(store.fetch(runs[EVALUATION], REPORT), folder / REPORT)
+        _save_model(Policy(request.definition, solution, key), folder / MODEL, run_id)
+        store.log_files(run_id, folder, [folder / REPORT, *(folder / MODEL / "data" / MODEL).iterdir()])
+    metrics = {name: value for name, value in runs[EVALUATION].metrics.items() if name != "seconds"}
+    if plan := summary["plan"]:
+        metrics |= {"budget": plan["budget"], "reward": plan["reward"]["mean"], "cost": plan["cost"]["mean"]}
+    store.log(run_id, tags={tag.VERDICT: summary["verdict"]}, metrics=metrics)
+    return summary
+
+
+def _save_model(policy: Policy, path: Path, run_id: str) -> None:
+    """The model carries the code that it needs, so it loads where socc is not installed, or has changed."""
+    inputs = [ColSpec("double", name) for name in (columns.TIME, *policy.state_columns)]
+    outputs = [ColSpec("double", name) for name in (*policy.control_columns, *columns.FIGURES)]
+    signature = ModelSignature(
+        Schema([*inputs, ColSpec("double", columns.BUDGET, required=policy.key is None)]),
+        Schema([*outputs, ColSpec("boolean", columns.COVERED)]),
+    )
+    with scratch() as folder:
+        policy.save(folder / MODEL)
+        (loader := folder / "socc" / "tasks").mkdir(parents=True)
+        for module in ("__init__", "definition", "errors", "files", "policy", "sources"):
+            shutil.copy(Path(__file__).with_name(f"{module}.py"), loader)
+        mlflow.pyfunc.save_model(
+            str(path),
+            loader_module=columns.__name__,
+            data_path=str(folder / MODEL),
+            code_paths=[str(folder / "socc"), str(Path(socc_models.__file__).parent)],
+            mlflow_model=Model(artifact_path=MODEL, run_id=run_id),
+            signature=signature,
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED],
+        )

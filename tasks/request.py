@@ -1,0 +1,156 @@
+"""What a solve is asked to do, checked in full before anything is stored or trained."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+import socc_models
+from socc.tasks import records as tag
+from socc.tasks.definition import CPU, Definition
+from socc.tasks.errors import BadInput
+from socc.tasks.files import digest, digest_of, scratch
+from socc.tasks.records import Record
+from socc.tasks.store import Store
+from socc_models.model import Model
+from socc_models.queries import as_start
+from socc_models.settings import Settings, is_setting, keys, stage_settings
+from socc_models.stages import STAGES
+
+FILE = "request.json"
+EVALUATION = "evaluation"
+
+
+@dataclass(frozen=True)
+class Request:
+    definition: Definition
+    effort: str
+    settings: dict[str, Settings]
+    kept: dict[str, str] = field(default_factory=dict)
+    """Stages taken from an earlier run, by run ID."""
+    only: str | None = None
+    """The one stage that `socc stage` trains."""
+
+    @staticmethod
+    def new(
+        problem: str, effort: str = "standard", seed: int = 0, overrides: Mapping[str, object] = {}
+    ) -> Request:
+        """`overrides` holds stages' settings and the model's parameters alike."""
+        settings = {key: value for key, value in overrides.items() if is_setting(key)}
+        parameters = {key: value for key, value in overrides.items() if key not in settings}
+        chosen = stage_settings(effort, seed, settings)
+        return Request(Definition.read(problem, parameters), effort, chosen)._checked()
+
+    @staticmethod
+    def resumed(
+        store: Store, run: Record, overrides: Mapping[str, object], only: str | None = None
+    ) -> Request:
+        """Keep the run's stages, but for those that `overrides` or `only` touch, and all that follow them."""
+        if only is not None and only not in STAGES:
+            (nearest,) = difflib.get_close_matches(only, STAGES, n=1, cutoff=0)
+            raise BadInput(f"there is no stage {only!r}; the nearest is {nearest!r}, of {', '.join(STAGES)}")
+        earlier = Request.of(store, run)
+        settings = _overridden(earlier.settings, overrides, only)
+        kept: dict[str, str] = {}
+        for name, stage in STAGES.items():
+            unchanged = name != only and settings[name].items() >= earlier.settings[name].items()
+            if unchanged and name in run.stages and kept.keys() >= set(stage.upstream):
+                kept[name] = store.verified(run.stages[name], f"the stage {name} of {run}").run_id
+        if only is not None and (missing := [name for name in STAGES[only].upstream if name not in kept]):
+            raise BadInput(
+                f"{only} needs {missing[0]}, which {run} lacks; `socc solve --from {run.run_id[:8]}` trains it"
+            )
+        return replace(earlier, settings=settings, kept=kept, only=only)._checked()
+
+    @staticmethod
+    def of(store: Store, run: Record) -> Request:
+        if FILE not in run.files:
+            raise BadInput(f"{run} ended before it stored its problem; start it again with `socc solve`")
+        stored = json.loads(store.fetch(run, FILE).read_bytes())
+        return Request(**stored | {"definition": Definition(**stored["definition"])})
+
+    def _checked(self) -> Request:
+        """A start or a budget out of range would otherwise fail only after the training."""
+        problem, chosen = self.definition.build(), self.settings[EVALUATION]
+        start = problem.start if chosen["start"] is None else chosen["start"]
+        budget = problem.budget if chosen["budget"] is None else chosen["budget"]
+        if start is not None:
+            model = Model(problem, CPU)
+            if len(start) != model.visible:
+                raise BadInput(f"the start has {len(start)} numbers; expected one a state, {model.visible}")
+            as_start(model, start)
+        if budget is not None and problem.max_budget is not None and budget > problem.max_budget:
+            raise BadInput(f"a budget of {budget:g} is above max_budget, {problem.max_budget:g}; raise that")
+        return self
+
+    @property
+    def stages(self) -> list[str]:
+        """The stages to walk: all, or `only` and those that it rests on."""
+        wanted = set(STAGES) if self.only is None else {self.only}
+        for name in reversed(STAGES):
+            wanted |= set(STAGES[name].upstream) if name in wanted else set()
+        return [name for name in STAGES if name in wanted]
+
+    @property
+    def title(self) -> str:
+        name, budget = self.definition.name, self.settings[EVALUATION]["budget"]
+        if self.only is not None:
+            return f"{name}: {self.only} alone, seed {self.settings[self.only]['seed']}"
+        asked = [] if budget is None else [f"budget {budget:g}"]
+        return f"{name}: " + ", ".join([*asked, self.effort, f"seed {self.settings['samples']['seed']}"])
+
+    def fingerprint(self, name: str, upstream: Mapping[str, str]) -> str:
+        """Equal exactly when the problem, the stage's settings, its upstream runs and the code are."""
+        last = name == EVALUATION
+        problem = self.definition.identity(whole=last)
+        return digest_of([name, problem, self.settings[name], upstream, _code(with_report=last)])
+
+    def start(self, store: Store, parent: str | None = None, title: str | None = None) -> str:
+        """Open the solve's run and store the request in it, where each task will read it."""
+        params = {"problem": self.definition.name, "effort": self.effort}
+        params |= {"seed": self.settings["samples"]["seed"]} | _prefixed(
+            "model", self.definition.parameters()
+        )
+        for name, settings in self.settings.items():
+            params |= _prefixed(name, settings)
+        tags = {tag.STAGE + name: run_id for name, run_id in self.kept.items()}
+        tags |= {tag.PARENT: parent} if parent else {}
+        run_id = store.start(title or self.title, "retrain" if self.only else "solve", tags, params)
+        with scratch() as folder:
+            (folder / FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
+            self.definition.write_readable(folder / "problem")
+            store.log_files(run_id, folder, [folder / FILE])
+        return run_id
+
+
+def _prefixed(prefix: str, values: Mapping[str, object]) -> dict[str, object]:
+    return {f"{prefix}.{key}": value for key, value in values.items() if value is not None}
+
+
+def _overridden(
+    settings: dict[str, Settings], overrides: Mapping[str, object], only: str | None
+) -> dict[str, Settings]:
+    for key in overrides:
+        if not is_setting(key):
+            raise BadInput(f"{key!r} is no stage's setting, and a stored run's problem cannot change")
+    parsed = stage_settings(overrides=overrides)
+    # A setting that is newer than the stored run takes its default.
+    changed = {name: parsed[name] | chosen for name, chosen in settings.items()}
+    for key in overrides:
+        touched = [(stage, name) for stage, name in keys()[key] if only in (None, stage)]
+        if not touched:
+            raise BadInput(f"{key!r} is not a setting of {only}, which has {', '.join(parsed[str(only)])}")
+        for stage, name in touched:
+            changed[stage][name] = parsed[stage][name]
+    return changed
+
+
+@cache
+def _code(*, with_report: bool) -> str:
+    roots = [Path(socc_models.__file__).parent] + [Path(__file__).with_name("report")] * with_report
+    files = [(root, path) for root in roots for path in root.rglob("*.*") if "__pycache__" not in path.parts]
+    return digest_of({path.relative_to(root.parent).as_posix(): digest(path) for root, path in files})
