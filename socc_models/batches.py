@@ -28,6 +28,8 @@ class Batch:
     alpha: Tensor
     block: Tensor
     """How many steps each of the batch's dates stands for."""
+    weight: Tensor
+    """Keeps rare far states from swamping the rest. It depends on the state alone, so moves no optimum."""
 
 
 def whole_frontier(draws: Draws, n: int) -> Tensor:
@@ -70,9 +72,11 @@ def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldnes
     edges = torch.linspace(0, model.steps - 1, blocks, dtype=torch.float64, device=x.device).round()
     block = edges.diff(append=edges[-1:] + 1)
     dates = (edges + block * draws.uniform(blocks)).long()
+    storm = 1 + T("storm", 0.6) * draws.uniform(n, 1) ** 3
     kept = set(dates.tolist())
-    states = torch.stack([step.x for step in rollout(model, act, x, draws) if step.index in kept])
-    return Batch(dates.to(x)[:, None].expand(-1, n), states, alpha.expand(blocks, -1), block.to(x))
+    states = torch.stack([step.x for step in rollout(model, act, x, draws, storm) if step.index in kept])
+    weight = (1 + scales.standard(states).square().mean(-1) / 4) ** -T("tail", 1.0)
+    return Batch(dates.to(x)[:, None].expand(-1, n), states, alpha.expand(blocks, -1), block.to(x), weight)
 
 
 def batches(
@@ -82,6 +86,6 @@ def batches(
     paths = max(size // min(model.steps, MOST_DATES), 1)
     while True:
         pool = explore(model, network, network.scales.alpha(shares(draws, paths * per_rollout)), draws, boldness)
-        for parts in zip(*(whole.split(paths, 1) for whole in (pool.date, pool.x, pool.alpha)), strict=True):
-            date, x, alpha = (part.flatten(0, 1) for part in parts)
-            yield Batch(date, x, alpha, pool.block)
+        for parts in zip(*(whole.split(paths, 1) for whole in (pool.date, pool.x, pool.alpha, pool.weight)), strict=True):
+            date, x, alpha, weight = (part.flatten(0, 1) for part in parts)
+            yield Batch(date, x, alpha, pool.block, weight)

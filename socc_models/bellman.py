@@ -10,8 +10,9 @@ from torch import Tensor
 
 from socc_models.checks import with_blurred_slope
 from socc_models.model import Model
-from socc_models.networks import BLUR, Critic
+from socc_models.networks import Critic
 from socc_models.quadrature import landings
+from socc_models.rollout import Act, rollout
 from socc_models.samples import Draws
 
 
@@ -25,12 +26,31 @@ def look_ahead(
     if not model.has_running:
         return ahead
     rates = [
-        with_blurred_slope(partial(model.rate, name, date, x), u, 3 * BLUR * critic.scales.control_spread)
+        with_blurred_slope(partial(model.rate, name, date, x), u, 0.1 * critic.scales.control_spread)
         if name in critic.scales.jumps
         else model.rate(name, date, x, u)
         for name in ("running_reward", "running_cost")
     ]
     return ahead.add(torch.stack(rates, 1), alpha=model.dt)
+
+
+@torch.no_grad()
+def outcomes(model: Model, critic: Critic, act: Act, x: Tensor, alpha: Tensor, draws: Draws) -> Tensor:
+    """The (reward, cost) of a policy on one path from each start, (n, 2), with the critic as control variate.
+
+    It is the critic at the start plus its residuals along the path. Their mean is exactly the critic's
+    error, so a poor critic adds noise but no bias.
+    """
+    total = x.new_zeros(len(x), 2, dtype=torch.float64)
+    for step in rollout(model, act, x, draws):
+        # Kinks and jumps are sharpest in the last steps.
+        strata = (4, 2, 1)[min(model.steps - 1 - step.index, 2)] * (2 if critic.scales.jumps else 1)
+        total += look_ahead(model, critic, step.date, step.x, step.u, alpha, draws, strata)
+        if step.index:
+            total -= critic(model, step.date, step.x, alpha)
+        if not total.sum().isfinite():
+            blame_look_ahead(model, critic, step.date, step.x, step.u, draws)
+    return total
 
 
 def blame_look_ahead(model: Model, critic: Critic, date: Tensor, x: Tensor, u: Tensor, draws: Draws) -> None:

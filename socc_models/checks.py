@@ -79,5 +79,6 @@ def with_blurred_slope(function: Function, at: Tensor, width: Tensor) -> Tensor:
     if not at.requires_grad:
         return function(at)
     point = at.detach()
-    slopes = [function(point + shift) - function(point - shift) for shift in torch.diag(width)]
+    shifts = (width * axis for axis in torch.eye(at.shape[1], dtype=at.dtype, device=at.device))
+    slopes = [function(point + shift) - function(point - shift) for shift in shifts]
     return function(point) + ((at - point) * torch.stack(slopes, 1) / (2 * width.clamp(min=1e-30))).sum(1)

@@ -5,7 +5,6 @@ Arguments broadcast: `date` and `alpha` are (...), and `x` is (..., d).
 
 from __future__ import annotations
 
-import copy
 import math
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +21,7 @@ from socc_models.tune import T
 
 WAVES = 6  # cosines of the date
 FORMS = 3  # linear maps in a policy, and quadratic forms in a critic
-BLUR = T("blur", 0.03)  # half-width over which a jump is differenced, in spreads
+BLUR = T("blur", 0.001)  # half-width over which a jump is differenced, in spreads
 Weights = dict[str, Tensor]
 
 
@@ -129,10 +128,15 @@ class Critic(Trunk):
         forms = (mapped * lifted[..., None, :]).sum(-1) / z.shape[-1]
         terms = torch.cat([lifted[..., -1:], payoff, forms], -1)
         objective, tilt = (gates.unflatten(-1, (-1, 2)).mT * terms[..., None, :]).sum(-1).unbind(-1)
+        if T("rc", 1):
+            return torch.stack([objective, tilt], -1) * self.scales.span
         return torch.stack([objective + alpha * tilt, (1 - alpha) * tilt - objective], -1) * self.scales.span
 
     def payoff(self, model: Model, x: Tensor) -> Tensor:
+        """(F, G). A jump's slope is blurred over part of the spread of the landing points on x's first axis."""
         flat, width = x.reshape(-1, x.shape[-1]), BLUR * self.scales.state_spread
+        if self.scales.jumps and x.requires_grad:
+            width = (width + T("lblur", 0.3) * x.detach().std(0, correction=0)).expand_as(x).reshape_as(flat)
         columns = [
             with_blurred_slope(partial(model.final, name), flat, width)
             if name in self.scales.jumps
@@ -161,5 +165,7 @@ class Network:
         assert self.policy is not None
         return self.policy
 
-    def copy(self) -> Network:
-        return Network(copy.deepcopy(self.critic), copy.deepcopy(self.policy))
+    def copy(self, scales: Scales) -> Network:
+        """The same weights of a critic and a policy, to train on under these scales."""
+        critic, policy = (dict(part.named_parameters()) for part in (self.critic, self.actor))
+        return Network(Critic(critic, scales), Policy(policy, scales))

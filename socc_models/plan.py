@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from socc_models.bellman import blame_look_ahead, look_ahead
+from socc_models.bellman import outcomes
 from socc_models.model import COST
 from socc_models.queries import Numbers, as_date, as_states, in_chunks
-from socc_models.rollout import Paths, Step, record, rollout
+from socc_models.rollout import Paths, record
 from socc_models.samples import Draws
 from socc_models.steps import control
 from socc_models.steps.boundary import least_budget
@@ -81,29 +81,14 @@ class FixedPolicy:
         cost = cost + self.key.correction * (1 - date / self.model.steps) + self.key.unspent
         return least_budget(self.model, nets["boundary"], date, x).maximum(cost)
 
-    @torch.no_grad()
     def outcomes(self, starts: Tensor, draws: Draws) -> Tensor:
-        """Unbiased (reward, cost) on a path from each full start, (n, 2), with most of the noise removed.
+        """Unbiased, nearly noiseless (reward, cost) on a path from each full start, (n, 2)."""
+        critic = self.solution.networks["value"].critic
 
-        It is the critic at the start plus its residuals along the path, whose mean is exactly its error.
-        """
-        return in_chunks(lambda x: self._outcomes(x, draws), starts, size=PATHS_AT_ONCE)
+        def follow(x: Tensor) -> Tensor:
+            return outcomes(self.model, critic, self.control, x, x.new_full((len(x),), self.alpha), draws)
 
-    def _outcomes(self, x: Tensor, draws: Draws) -> Tensor:
-        model, critic = self.model, self.solution.networks["value"].critic
-        alpha, total = x.new_full((len(x),), self.alpha), x.new_zeros(len(x), 2, dtype=torch.float64)
-
-        def strata(step: Step) -> int:
-            """Kinks and jumps are sharpest in the last steps."""
-            return (8, 2, 1)[min(model.steps - 1 - step.index, 2)] * (2 if critic.scales.jumps else 1)
-
-        for step in rollout(model, self.control, x, draws):
-            total += look_ahead(model, critic, step.date, step.x, step.u, alpha, draws, strata(step))
-            if step.index:
-                total -= critic(model, step.date, step.x, alpha)
-            if not total.sum().isfinite():
-                blame_look_ahead(model, critic, step.date, step.x, step.u, draws)
-        return total
+        return in_chunks(follow, starts, size=PATHS_AT_ONCE)
 
 
 class Plan(FixedPolicy):

@@ -28,7 +28,7 @@ TOLERANCE = 5e-4  # how far, in spans, a budget may lie below the least cost fou
 
 def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey) -> Plan:
     span, floor = float(solution.scales.span[COST]), solution.scales.floor
-    lowest = floor * 0.7  # a start that is unusually cheap may need a little less than the floor
+    lowest = max(floor - 0.08, 0.0)  # a start that is unusually cheap may need a little less than the floor
     x = FixedPolicy(solution, guess).full_state(start)
 
     def simulate(alpha: float, paths: int, samples: str, purpose: str) -> Tensor:

@@ -25,12 +25,15 @@ class Step:
     after: Tensor
 
 
-def rollout(model: Model, act: Act, x: Tensor, draws: Draws) -> Iterator[Step]:
-    """Yield the steps from x to the horizon one by one, so that memory does not grow with their number."""
+def rollout(model: Model, act: Act, x: Tensor, draws: Draws, storm: Tensor | float = 1.0) -> Iterator[Step]:
+    """Yield the steps from x to the horizon one by one, so that memory does not grow with their number.
+
+    `storm` multiplies the noise, for training paths that should reach far states.
+    """
     for index in range(model.steps):
         with torch.no_grad():
             date = x.new_full((len(x),), index)
-            u, noise = act(date, x), draws.increments(len(x))
+            u, noise = act(date, x), storm * draws.increments(len(x))
             mean, sigma = model.motion(date, x, u)
             after = mean + diffuse(sigma, noise)
         if not after.sum().isfinite():

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from socc_models.batches import MOST_DATES, begin, whole_frontier
+from socc_models.bellman import outcomes
 from socc_models.checks import jumps
 from socc_models.errors import TrainingError
 from socc_models.model import COST, REAL, REWARD, Model
@@ -21,7 +22,7 @@ from socc_models.sets import Simplex
 from socc_models.training import Job, Lesson, improve
 from socc_models.tune import T
 
-RUNGS, PATHS = 8, 384  # alphas that a trial is simulated at, and paths for each
+RUNGS, PATHS = 8, 256  # alphas that a trial is simulated at, and paths for each
 MOST_TRIALS = 7
 HEADROOM = 1.4  # the floor spends this many times the room under max_budget
 
@@ -52,20 +53,32 @@ def new_network(job: Job, scales: Scales) -> Network:
     return Network(Critic.new(*arguments), Policy.new(*arguments))
 
 
-def scout(job: Job) -> Scales:
-    """Train briefly, simulate and rescale, until the scales stop changing."""
-    scales = first_guess(job)
+def scout(job: Job) -> Network:
+    """Train briefly, simulate and rescale, until the scales stop changing. Returns the last trial."""
     brief = {"iterations": min(job.settings["iterations"], job.settings["scouting"]), "batch": 512}
-    trial = replace(job, settings=job.settings | brief | {"learning_rate": T("slr", 1e-2)}, progress=None)
-    for count in range(MOST_TRIALS):
-        network = improve(trial, Lesson(whole_frontier, dither=1.0, per_rollout=10), new_network(job, scales))
-        before, scales = scales, rescale(job, network)
+    trial = replace(job, settings=job.settings | brief | {"learning_rate": T("slr", 1.5e-2)}, progress=None)
+    lesson = Lesson(whole_frontier, dither=0.5, per_rollout=10, fade=T("sfade", 0.9))
+    network, warm = new_network(job, first_guess(job)), False
+    for _ in range(MOST_TRIALS):
+        old = improve(trial, lesson, network).scales
+        new, far_enough = rescale(job, network)
         if T("v", 0):
-            print("scout", count, scales.span.tolist(), scales.floor, scales.state_spread[:3].tolist(), scales.control_spread[:3].tolist(), scales.jumps, network.history[-1])
-        ratios = torch.cat([scales.span / before.span, scales.state_spread / before.state_spread])
-        if count and ratios.log().abs().max() < math.log(1.8) and abs(scales.floor - before.floor) < 0.1:
+            print("scout", warm, new.span.tolist(), new.floor, new.state_spread[:3].tolist(), new.control_spread[:3].tolist(), new.jumps, network.history[-1])
+        settled = warm and far_enough and near(old.span, new.span, 1.5)
+        warm = near(old.state_spread, new.state_spread, 2) and near(old.control_spread, new.control_spread, 4)
+        warm &= near(old.payoff_spread, new.payoff_spread, 3) and near(old.span, new.span, 5)
+        if warm:  # the inputs keep their meaning, so the weights are worth keeping
+            kept = replace(old, span=new.span, floor=new.floor, jumps=new.jumps, threshold_range=new.threshold_range)
+            network = network.copy(kept)
+        else:
+            network = new_network(job, new)
+        if settled and warm:
             break
-    return scales
+    return network
+
+
+def near(old: Tensor, new: Tensor, factor: float) -> bool:
+    return bool(((new <= factor * old) & (old <= factor * new)).all())
 
 
 def first_guess(job: Job) -> Scales:
@@ -96,38 +109,39 @@ def first_guess(job: Job) -> Scales:
     return replace(scales, control_mean=home, control_spread=spread)
 
 
-def rescale(job: Job, network: Network) -> Scales:
+@torch.no_grad()
+def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
+    """New scales from the network's paths, and whether their frontier reaches as far as it must."""
     model, scales = job.model, network.scales
     ladder = scales.alpha(torch.linspace(0, 1, RUNGS, dtype=REAL, device=model.device))
     alpha = ladder.repeat_interleave(PATHS)
     x = begin(model, network, job.draws.starts(PATHS).repeat(RUNGS, 1), alpha)
-    seen = survey(job, partial(network.actor, model, alpha=alpha), x)
-    with torch.no_grad():
-        foreseen = network.critic(model, 0 * alpha, x, alpha).double().view(RUNGS, PATHS, 2)
-    totals = seen.totals.view(RUNGS, PATHS, 2)
-    # Simulation is unbiased but noisy; the critic is believed as far as simulation allows.
-    noise = 2 * (totals - foreseen).std(1) / math.sqrt(PATHS)
-    means = foreseen.mean(1).clamp(totals.mean(1) - noise, totals.mean(1) + noise)
+    act = partial(network.actor, model, alpha=alpha)
+    seen = survey(job, act, x)
+    means = outcomes(model, network.critic, act, x, alpha, job.draws).view(RUNGS, PATHS, 2).mean(1)
     gains = (means - means[-1]).clamp(min=0)
-    span, price = gains.amax(0), 0.0
+    span, price, reached = gains.amax(0), 0.0, True
     if model.problem.max_budget is not None:
-        least = foreseen[-1, :, COST]
+        least = network.critic(model, 0 * alpha, x, alpha)[-PATHS:, COST]
         room = float(model.problem.max_budget - means[-1, COST] + (least.mean() - least.quantile(0.02)))
         prices = [scales.multiplier(rung) for rung in ladder.tolist()]
-        span, price = trim(gains, prices, HEADROOM * max(room, 0.1 * float(least.std())))
+        room = max(room, 0.1 * float(least.std()))
+        span, price = trim(gains, prices, HEADROOM * room)
+        reached = float(gains[0, COST]) > 1.1 * room
     # A frontier much shorter than the noise in outcomes cannot set the networks' units.
-    span = span.maximum(0.05 * spread_of(totals[-1], otherwise=0.0)).maximum(0.02 * scales.span)
+    span = span.maximum(0.05 * spread_of(seen.totals[-PATHS:], otherwise=0.0)).maximum(0.02 * scales.span)
     tilt = price * float(span[COST] / span[REWARD])
-    floor = min(tilt / (1 + tilt), 0.6) if tilt > 0.05 else 0.0
-    return measure(model, seen, span.to(REAL), floor, 0.3 * scales.control_spread, RUNGS)
+    # A frontier that has gone flat short of max_budget is close to its unconstrained end.
+    floor = min(tilt / (1 + tilt), 0.6) if reached or tilt > 0.08 else 0.0
+    return measure(model, seen, span.to(REAL), floor, 0.3 * scales.control_spread, RUNGS), reached or not floor
 
 
 def trim(gains: Tensor, prices: list[float], room: float) -> tuple[Tensor, float]:
     """The spans and the multiplier at which the cost is `room` above the least."""
     top = float(gains[0, COST])
     if top <= room:
-        # Near the boundary the extra cost goes as the inverse square of the multiplier.
-        return gains.amax(0), prices[0] * max(math.sqrt(top / room) if room else 0, 0.2)
+        # The extra cost grows at most as the inverse square of the multiplier, and more slowly far out.
+        return gains.amax(0), prices[0] * max(top / room if room else 0, 0.25) ** 0.75
     root_costs = gains[:, COST].flip(0).cummax(0).values.sqrt().tolist()
     reward = np.interp(math.sqrt(room), root_costs, gains[:, REWARD].flip(0).tolist())
     inverse = np.interp(math.sqrt(room), root_costs, [1 / max(price, prices[1] / 4) for price in prices[::-1]])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from socc_models.batches import Batch, Shares, batches
 from socc_models.bellman import blame_look_ahead, look_ahead, pde_residual
+from socc_models.improvement import find_ties, policy_gradient
 from socc_models.model import Model
 from socc_models.networks import Critic, Network
 from socc_models.samples import Draws
@@ -18,7 +19,7 @@ from socc_models.soap import Soap
 from socc_models.tune import T
 
 Progress = Callable[[int, int, float], None]  # iterations done, their total, the loss
-REPORT_EVERY = 25
+REPORT_EVERY, TIES_EVERY = 25, 100
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Lesson:
     """Noise on the control early on, in spreads, so that it feels past flat stretches and kinks."""
     boldness: float = T("bold", 0.5)
     per_rollout: int = 32
+    fade: float = T("fade", 0.8)
 
 
 def fit(job: Job, lesson: Lesson, upstream: Network, start_from: Critic) -> Network:
@@ -66,11 +68,15 @@ def train(job: Job, lesson: Lesson, network: Network, critic: Critic, improve: b
     model, draws, total = job.model, job.draws, job.settings["iterations"]
     stream = batches(model, network, lesson.shares, draws, job.settings["batch"], lesson.per_rollout, lesson.boldness)
     fitting, acting = Soap(critic.parameters()), Soap(network.actor.parameters())
-    history, losses = [], []
+    history, losses, ties = [], [], None
     for iteration, batch in zip(range(1, total + 1), stream, strict=False):
         done = iteration / total
         if improve:
-            u, ahead = policy_gradient(job, network, batch, lesson.dither * max(1 - done / T("dend", 0.7), 0))
+            if iteration % TIES_EVERY == 0:
+                ties = find_ties(model, network, batch, draws)
+                if T("v", 0) > 1: print(iteration, ties)
+            dither = lesson.dither * max(1 - done / T("dend", 0.7), 0)
+            u, ahead = policy_gradient(model, network, batch, draws, dither, ties)
         else:
             with torch.no_grad():
                 u = network.actor(model, batch.date, batch.x, batch.alpha)
@@ -81,7 +87,7 @@ def train(job: Job, lesson: Lesson, network: Network, critic: Critic, improve: b
         loss.backward()  # type: ignore[no-untyped-call]
         rate = job.settings["learning_rate"] * min(iteration / 20, 1) * (1.002 - done) ** T("lrpow", 1.0)
         fitting.step(rate)
-        acting.step(rate * T("prate", 0.5))
+        acting.step(rate * T("prate", 0.7))
         losses.append(loss.detach())
         if len(losses) == REPORT_EVERY or iteration == total:
             history.append((iteration, float(torch.stack(losses).mean())))
@@ -89,24 +95,6 @@ def train(job: Job, lesson: Lesson, network: Network, critic: Critic, improve: b
             if job.progress:
                 job.progress(iteration, total, history[-1][1])
     return history
-
-
-def policy_gradient(job: Job, network: Network, batch: Batch, dither: float) -> tuple[Tensor, Tensor]:
-    """Leave in the policy's weights the gradient of -E[J one step ahead]; return u and that look-ahead."""
-    model, scales = job.model, network.scales
-    raw = network.actor.raw(model, batch.date, batch.x, batch.alpha)
-    u = tried = model.controls.project(raw.detach())
-    if dither:
-        noise = job.draws.normal(*u.shape) * job.draws.uniform(len(u), 1).square()
-        tried = model.controls.project(u + dither * scales.control_spread * noise)
-    tried = tried.clone().requires_grad_()
-    ahead = look_ahead(model, network.critic, batch.date, batch.x, tried, batch.alpha, job.draws)
-    if ahead.requires_grad:
-        mix = scales.weights(batch.alpha) * tail_weight(network.critic, batch.x) * (model.steps / len(u))
-        (push,) = torch.autograd.grad(ahead, tried, mix, allow_unused=True, materialize_grads=True)
-        # The projection's own gradient is zero outside the set, which would trap a control on its edge.
-        raw.backward(-model.controls.inward(u, push.nan_to_num(0, 0, 0)))  # type: ignore[no-untyped-call]
-    return tried.detach(), ahead.detach()
 
 
 def euler_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, ahead: Tensor) -> Tensor:
@@ -117,14 +105,14 @@ def euler_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, ahead: Te
     value = critic(job.model, batch.date, batch.x, batch.alpha)
     with torch.no_grad():
         order = torch.arange(len(batch.block), dtype=value.dtype, device=value.device)
-        fading = (T("fade", 0.8) ** (order - order[:, None]).abs()).triu() * batch.block
+        fading = (lesson.fade ** (order - order[:, None]).abs()).triu() * batch.block
         target = value + (fading @ (ahead - value).view(len(order), -1)).view(-1, 2)
         if lesson.edge:
             pinned = (batch.alpha == 1).nonzero()[:, 0]
             if len(pinned):
                 target[pinned] = lesson.edge(batch.date[pinned], batch.x[pinned])
     errors = ((value - target) * mixes(lesson, critic, batch.alpha)).sum(-1)
-    return (errors.square().sum(0) * tail_weight(critic, batch.x)[:, 0]).mean()
+    return (errors.square().sum(0) * batch.weight).mean()
 
 
 def pde_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, u: Tensor) -> Tensor:
@@ -138,7 +126,7 @@ def pde_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, u: Tensor) 
             edge = lesson.edge(batch.date, batch.x)
         misses.append((critic(model, batch.date, batch.x, batch.alpha) - edge) * (batch.alpha == 1)[:, None])
     errors = torch.cat([torch.stack(residuals) * model.problem.horizon, *((m * mix).sum(-1) for m in misses)])
-    return (errors.square().sum(0) * tail_weight(critic, batch.x)[:, 0]).mean()
+    return (errors.square().sum(0) * batch.weight).mean()
 
 
 def mixes(lesson: Lesson, critic: Critic, alpha: Tensor) -> Tensor:
@@ -146,9 +134,4 @@ def mixes(lesson: Lesson, critic: Critic, alpha: Tensor) -> Tensor:
     span = critic.scales.span
     if lesson.column is not None:
         return torch.diag(1 / span)[lesson.column].expand(1, len(alpha), 2)
-    return torch.stack([critic.scales.weights(alpha), (T("tilt", 0.2) / span).expand(len(alpha), 2)])
-
-
-def tail_weight(critic: Critic, x: Tensor) -> Tensor:
-    """(n, 1) weights that keep rare far states from swamping a batch. They move no optimum."""
-    return 1 / (1 + critic.scales.standard(x).square().mean(1, keepdim=True) / 4) ** T("tail", 1.0)
+    return torch.stack([critic.scales.weights(alpha), (T("tilt", 0.5) / span).expand(len(alpha), 2)])

@@ -15,19 +15,19 @@ from socc_models.batches import whole_frontier
 from socc_models.model import Model
 from socc_models.networks import Network
 from socc_models.samples import Draws
-from socc_models.scouting import new_network, scout
+from socc_models.scouting import scout
 from socc_models.training import Job, Lesson, improve
 from socc_models.tune import T
 
 
 def near_boundary(draws: Draws, n: int) -> Tensor:
     """The rest of the frontier keeps a share: later steps must be right where its paths go."""
-    near = 1 - T("near", 0.2) * draws.uniform(n) ** T("nearpow", 2.0)
-    return near.where(draws.uniform(n) < T("nearshare", 0.6), 0.99 * whole_frontier(draws, n))
+    near = 1 - T("near", 0.2) * draws.uniform(n) ** T("nearpow", 6.0)
+    return near.where(draws.uniform(n) < T("nearshare", 0.6), whole_frontier(draws, n))
 
 
 def train(job: Job) -> Network:
-    return improve(job, Lesson(near_boundary, dither=T("dither", 1.0)), new_network(job, scout(job)))
+    return improve(job, Lesson(near_boundary, dither=T("dither", 1.0)), scout(job))
 
 
 def least_cost_control(model: Model, network: Network, date: Tensor, x: Tensor) -> Tensor:

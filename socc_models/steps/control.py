@@ -31,7 +31,7 @@ REACH_PATHS = 8192
 
 def train(job: Job, boundary_control: Network, boundary: Network, boundary_value: Network) -> Network:
     lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), dither=T("dither4", 0.5))
-    network = improve(job, lesson, boundary_control.copy())
+    network = improve(job, lesson, boundary_control.copy(boundary_control.scales))
     network.reach = reach(job, network)
     return network
 

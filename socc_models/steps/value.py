@@ -21,7 +21,7 @@ from socc_models.networks import Network
 from socc_models.steps.boundary_value import edge
 from socc_models.training import Job, Lesson, fit
 
-RUNGS = 41
+RUNGS = 49
 STEEPEST = 1e3  # the slope, in spans, of the line through the boundary
 
 
@@ -34,7 +34,7 @@ def value(model: Model, network: Network, date: Tensor, x: Tensor, budget: Tenso
     """V at one date, given `ends` = (B, w) at x. Below w it goes on along its steepest line."""
     scales = network.scales
     # Rungs crowd towards the boundary, where V bends most.
-    alpha = scales.alpha(1 - torch.linspace(1, 0.06, RUNGS, dtype=REAL, device=x.device) ** 1.5)[:, None]
+    alpha = scales.alpha(1 - torch.linspace(1, 0.03, RUNGS, dtype=REAL, device=x.device) ** 1.25)[:, None]
     gains = (network.critic(model, date[:1], x, alpha) - ends).double()
     excess = (gains * scales.weights(alpha)).sum(-1).clamp(min=0)
     slack = (budget.double() - ends[:, COST]) / scales.span[COST]
