@@ -1,11 +1,11 @@
-"""The `socc` command. Each command imports only what it needs, so that `--help` and `advise` answer at once."""
+"""The `socc` command. Each command imports only what it needs, so `--help` and `advise` are quick."""
 
 import sys
 from typing import NoReturn
 
 import click
 
-from socc.flows import run_commands, solve_commands
+from socc.flows import batch_commands, run_commands, solve_commands
 from socc.flows.running import run
 
 
@@ -20,7 +20,7 @@ def socc() -> None:
     """
 
 
-for _module in (solve_commands, run_commands):
+for _module in (solve_commands, batch_commands, run_commands):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             socc.add_command(_command)

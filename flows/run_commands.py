@@ -2,7 +2,8 @@
 
 import math
 import sys
-from contextlib import redirect_stdout
+import webbrowser
+from contextlib import redirect_stdout, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -151,3 +152,72 @@ def export(run: str, out: Path, kind: str, as_json: bool) -> None:
         print_json(written)
     else:
         say(*written.values())
+
+
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
+@options.as_json
+def clean(yes: bool, as_json: bool) -> None:
+    """Show, and on confirmation remove, dead runs and unused samples."""
+    from socc.flows.display import say, table
+    from socc.tasks import housekeeping
+    from socc.tasks.local_store import open_store
+
+    store = open_store()
+    litter = housekeeping.find_litter(store)
+    if not as_json:
+        if not (litter.runs or litter.files):
+            say("Nothing to remove.")
+            return
+        states = {"RUNNING": "killed", "KILLED": "killed", "FAILED": "failed"}
+        rows = [("deleted" if run.deleted else states[run.status], str(run)) for run in litter.runs]
+        table([*rows, *(("unused", str(path)) for path in litter.files)])
+        question = (
+            f"Remove {len(litter.runs)} runs and {len(litter.files)} files ({litter.bytes / 1e6:.1f} MB)?"
+        )
+        with suppress(click.Abort):  # no answer is no
+            yes = yes or click.confirm(question)
+    if yes:
+        housekeeping.remove(store, litter)
+    if as_json:
+        found = {"runs": [run.run_id for run in litter.runs], "files": list(map(str, litter.files))}
+        print_json(found | {"bytes": litter.bytes, "removed": yes})
+    else:
+        say("Removed." if yes else "Nothing was removed; --yes removes without asking.")
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), help="[default: 5000, or any that is free]")
+@click.option("--browser/--no-browser", default=True, help="Open it in a browser.  [default: in a terminal]")
+def ui(port: int | None, browser: bool) -> None:
+    """Open MLflow on these runs, until stopped."""
+    from socc.flows.display import say
+    from socc.flows.services import LOOPBACK, Service, free_port
+    from socc.tasks.local_store import LocalStore, open_store
+    from socc.tasks.reachable import without_credentials
+
+    store = open_store()
+
+    def show(server: str) -> None:
+        say(address := f"{server.rstrip('/')}/#/experiments/{store.experiment}/runs")
+        if browser and sys.stdout.isatty():
+            webbrowser.open(address)
+
+    if store.uri.startswith("http"):
+        show(without_credentials(store.uri))
+        return
+    if not isinstance(store, LocalStore):
+        raise BadInput("MLFLOW_TRACKING_URI names a database of your own; run `mlflow server` on it")
+    if (chosen := free_port(port or 5000) or (None if port else free_port(0))) is None:
+        raise BadInput(f"port {port} is taken; name another with --port")
+    if not store.database.exists():
+        _ = store.experiment
+    with (
+        suppress(KeyboardInterrupt),
+        Service("mlflow", store.uri, store.artifact_location, str(chosen)) as server,
+    ):
+        store.mark_killed()
+        server.read_line()
+        show(f"http://{LOOPBACK}:{chosen}")
+        say("Ctrl-C stops.")
+        server.read_line()

@@ -49,6 +49,10 @@ def print_json(value: object) -> None:
     print(to_json(value), file=STANDARD_OUTPUT, flush=True)
 
 
+def complain(message: str) -> None:
+    print(f"socc: {printable(message)}", file=sys.stderr)
+
+
 def _stop_on_signals() -> threading.Event:
     stopping = threading.Event()
 
@@ -80,7 +84,7 @@ def _report(error: BaseException) -> int:
         bad = isinstance(error, BadInput) or (solver and isinstance(error, solver.ProblemError))
         status, message = BAD_INPUT if bad else OTHER, one_line(error)
     with suppress(OSError):
-        print(f"socc: {printable(message)}", file=sys.stderr)
+        complain(message)
         if "--json" in sys.argv:
             print_json({"error": message} | details)
     return status

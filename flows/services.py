@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,18 +28,18 @@ LOOPBACK = "127.0.0.1"
 
 
 class Service:
-    """`with Service("prefect") as server:` runs `SERVICES["prefect"](*arguments)` in a new process."""
+    """`with Service("prefect"):` runs `SERVICES["prefect"](folder, *arguments)` in a new process."""
 
     def __init__(self, name: str, *arguments: str, environment: Mapping[str, str] | None = None) -> None:
         self.name = name
         self.folder = Path(tempfile.mkdtemp(prefix=f"socc-{name}-"))
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __spec__.name, str(self.folder), name, *arguments],
+                [sys.executable, "-m", __spec__.name, str(self.folder), name, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=environment,
+                env=dict(environment or os.environ, PYTHONSAFEPATH="1"),  # users' files shadow no module
                 text=True,
                 start_new_session=True,
             )
@@ -87,6 +88,13 @@ def prefect_api(*, full: bool = False) -> Iterator[Callable[[], str]]:
         yield ready
 
 
+def free_port(wanted: int) -> int | None:
+    """`wanted` if it is free; 0 asks for any."""
+    with suppress(OSError), socket.create_server((LOOPBACK, wanted)) as listener:
+        return int(listener.getsockname()[1])
+    return None
+
+
 def _kill_descendants(pid: int) -> list[psutil.Process]:
     root = psutil.Process(pid)
     if pid != os.getpid():
@@ -105,21 +113,22 @@ def _end_with_parent(folder: Path) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _prefect(kind: str) -> None:
+def _prefect(folder: Path, kind: str) -> None:
     """A Prefect server whose database is thrown away with it: MLflow is the lasting record."""
     listener = socket.create_server((LOOPBACK, 0))
     address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
     print(f"{address}/api", flush=True)
     full = kind == "full"
+    os.chdir(folder)  # away from the user's prefect.toml and .env
     os.environ.update(
-        PREFECT_HOME=os.getcwd(),
+        PREFECT_HOME=str(folder),
         PREFECT_API_URL=f"{address}/api",
         PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address,
         PREFECT_SERVER_DATABASE_MIGRATE_ON_START=str(full),
         PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         PREFECT_SERVER_UI_ENABLED=str(full),
         PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
-        PREFECT_SERVER_UI_STATIC_DIRECTORY=os.path.abspath("ui"),
+        PREFECT_SERVER_UI_STATIC_DIRECTORY=str(folder / "ui"),
     )
     gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
     import sqlalchemy
@@ -142,11 +151,13 @@ def _prefect(kind: str) -> None:
     uvicorn.Server(uvicorn.Config(app, log_level="error")).run(sockets=[listener])
 
 
-def _dask(workers: str) -> None:
+def _dask(folder: Path, workers: str) -> None:
     """Worker processes of one thread each."""
     os.environ["OMP_NUM_THREADS"] = "1"
+    import dask
     from distributed import LocalCluster
 
+    dask.config.set({"distributed.worker.profile.enabled": False})  # it samples stacks 100 times a second
     with LocalCluster(
         n_workers=int(workers),
         threads_per_worker=1,
@@ -155,21 +166,29 @@ def _dask(workers: str) -> None:
         dashboard_address=f"{LOOPBACK}:0",
         worker_dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
-        local_directory=os.getcwd(),
+        local_directory=folder,
         preload=["socc.tasks.stages"],
     ) as cluster:
         print(cluster.scheduler_address, flush=True)
         threading.Event().wait()
 
 
-def _mlflow(database: str, artifacts: str, port: str) -> None:
+def _mlflow(_: Path, database: str, artifacts: str, port: str) -> None:
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # seven more processes, for nothing used here
     stores = ["--backend-store-uri", database, "--default-artifact-root", artifacts, "--no-serve-artifacts"]
     server = ["--host", LOOPBACK, "--port", port, "--workers", "1"]
-    subprocess.run([sys.executable, "-m", "mlflow", "server", *stores, *server], stdout=sys.stderr)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "mlflow", "server", *stores, *server], stdout=sys.stderr
+    )
+    while process.poll() is None:
+        with suppress(OSError):
+            socket.create_connection((LOOPBACK, int(port))).close()
+            print("ready", flush=True)
+            process.wait()
+        time.sleep(0.1)
 
 
-def _schedule(deployment: str) -> None:
+def _schedule(_: Path, deployment: str) -> None:
     from socc.flows.schedule import run_firings
 
     run_firings(deployment)
@@ -183,6 +202,5 @@ SERVICES: dict[str, Callable[..., None]] = {
 }
 
 if __name__ == "__main__":
-    os.chdir(sys.argv[1])
-    threading.Thread(target=_end_with_parent, args=[Path.cwd()], daemon=True).start()
-    SERVICES[sys.argv[2]](*sys.argv[3:])
+    threading.Thread(target=_end_with_parent, args=[Path(sys.argv[1])], daemon=True).start()
+    SERVICES[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

@@ -1,4 +1,4 @@
-"""The commands that run flows: solve, stage, sweep and schedule."""
+"""The commands that run one flow: solve and stage."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from socc.flows import options
-from socc.flows.running import INFEASIBLE, print_json
+from socc.flows.running import INFEASIBLE, complain, print_json
 
 if TYPE_CHECKING:
     from socc.tasks.request import Request
@@ -86,7 +86,7 @@ def solve(
 
     (print_json if as_json else show_solve)(result)
     if result["plan"] is None:
-        click.echo(f"socc: no policy found; the least budget met is {result['least_budget']:.6g}", err=True)
+        complain(f"no policy found; the least budget met is {result['least_budget']:.6g}")
         return INFEASIBLE
     return 0
 

@@ -61,12 +61,16 @@ class LocalStore(Store):
     def __init__(self, database: Path, home: Path) -> None:
         self.database, self.home = database, home
         self.artifacts = database.parent / "artifacts"
-        self.artifact_location = self.artifacts.as_uri()
+        self.artifact_location: str = self.artifacts.as_uri()
         self.data = home / "data"
         if database != (home / "mlruns" / "mlflow.db"):
             self.data /= f"stores/{digest_of(str(database))[:12]}"
         if database.exists() and os.access(database, os.W_OK) and os.access(database.parent, os.W_OK):
             self._follow_move()
+
+    @property
+    def uri(self) -> str:
+        return sqlite_uri(self.database)
 
     def __reduce__(self) -> tuple[type[Store], tuple[object, ...]]:
         return LocalStore, (self.database, self.home)
@@ -83,7 +87,7 @@ class LocalStore(Store):
 
         if not self.database.exists():
             self._create()
-        return MlflowClient(sqlite_uri(self.database))
+        return MlflowClient(self.uri)
 
     def _create(self) -> None:
         """MLflow's own creation survives neither a race nor an interruption."""
@@ -109,7 +113,8 @@ class LocalStore(Store):
         """MLflow keeps absolute paths, by which a copied project would write into its original."""
         with self._connect("rw") as database, database:
             stale = database.execute(
-                "SELECT DISTINCT artifact_location FROM experiments JOIN experiment_tags USING (experiment_id) "
+                "SELECT DISTINCT artifact_location "
+                "FROM experiments JOIN experiment_tags USING (experiment_id) "
                 "WHERE key = ? AND artifact_location != ? AND artifact_location LIKE 'file:%'",
                 (tag.FORMAT, self.artifact_location),
             ).fetchall()

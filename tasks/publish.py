@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
+import pandas as pd
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
@@ -41,7 +42,7 @@ def publish(store: Store, run_id: str) -> dict[str, Any]:
     key = summary["plan"] and PlanKey(**summary["plan"]["key"])
     with scratch() as folder:
         shutil.copyfile(store.fetch(runs[EVALUATION], REPORT), folder / REPORT)
-        _save_model(Policy(request.definition, solution, key), folder / MODEL, run_id)
+        _save_model(Policy(request.definition, solution, key), folder / MODEL, run_id, summary)
         store.log_files(run_id, folder, [folder / REPORT, *(folder / MODEL / "data" / MODEL).iterdir()])
     metrics = {name: value for name, value in runs[EVALUATION].metrics.items() if name != "seconds"}
     if plan := summary["plan"]:
@@ -50,7 +51,7 @@ def publish(store: Store, run_id: str) -> dict[str, Any]:
     return summary
 
 
-def _save_model(policy: Policy, path: Path, run_id: str) -> None:
+def _save_model(policy: Policy, path: Path, run_id: str, summary: dict[str, Any]) -> None:
     """The model carries the code that it needs, so it loads where socc is not installed, or has changed."""
     inputs = [ColSpec("double", name) for name in (columns.TIME, *policy.state_columns)]
     outputs = [ColSpec("double", name) for name in (*policy.control_columns, *columns.FIGURES)]
@@ -58,6 +59,8 @@ def _save_model(policy: Policy, path: Path, run_id: str) -> None:
         Schema([*inputs, ColSpec("double", columns.BUDGET, required=policy.key is None)]),
         Schema([*outputs, ColSpec("boolean", columns.COVERED)]),
     )
+    example = {columns.TIME: 0.0} | dict(zip(policy.state_columns, summary["start"], strict=True))
+    example |= {} if policy.key else {columns.BUDGET: summary["least_budget"]}
     with scratch() as folder:
         policy.save(folder / MODEL)
         (loader := folder / "socc" / "tasks").mkdir(parents=True)
@@ -70,5 +73,6 @@ def _save_model(policy: Policy, path: Path, run_id: str) -> None:
             code_paths=[str(folder / "socc"), str(Path(socc_models.__file__).parent)],
             mlflow_model=Model(artifact_path=MODEL, run_id=run_id),
             signature=signature,
+            input_example=pd.DataFrame([example]),
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED],
         )

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from socc.tasks.files import require_format
+from socc.tasks.tables import read_table
 from socc_models.samples import PathSet
 
 FORMAT_VERSION = 1
@@ -26,8 +27,7 @@ def write_paths(paths: PathSet, file: Path) -> None:
 
 
 def read_paths(file: Path) -> PathSet:
-    with file.open("rb") as stream:
-        table = pq.ParquetFile(stream).read()
+    table = read_table(file)
     require_format(file, int(table.schema.metadata[b"socc.format"]), FORMAT_VERSION)
     starts, increments = (table[name].combine_chunks() for name in ("start", "increments"))
     return PathSet(

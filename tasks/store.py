@@ -38,8 +38,12 @@ class Store:
     artifact_location: str | None = None
 
     def __init__(self, uri: str) -> None:
-        self.uri = uri
+        self._uri = uri
         self.data = home_folder() / "data" / "stores" / digest_of(uri)[:12]
+
+    @property
+    def uri(self) -> str:
+        return self._uri
 
     def __reduce__(self) -> tuple[type[Store], tuple[object, ...]]:
         """A Dask worker opens the same server, with its own home as the cache."""
@@ -221,6 +225,8 @@ class Store:
 
     def remove(self, run: Record) -> None:
         """Delete the run and its files here. A server frees its own at its next `mlflow gc`."""
+        if run.status == "RUNNING" and not run.deleted:
+            self.client.set_terminated(run.run_id, "KILLED")
         if not run.deleted:
             self.client.delete_run(run.run_id)
         shutil.rmtree(self.folder(run.run_id), ignore_errors=True)
@@ -231,7 +237,7 @@ class Store:
         killed: list[Record] = []
         for run in reversed(running):  # parents first
             parent = self.lookup(run.tags[tag.PARENT]) if tag.PARENT in run.tags else None
-            orphan = parent is not None and parent.status == "KILLED"
+            orphan = parent is not None and parent.status != "RUNNING"
             gone = orphan or run.abandoned or (own and run.tags[tag.OWNER] == this_process())
             if gone and self.get(run.run_id).status == "RUNNING":  # it may have finished since the search
                 self.client.set_terminated(run.run_id, "KILLED")

@@ -21,6 +21,11 @@ def as_text(cell: object) -> object:
     return f"'{cell}"
 
 
+def read_table(path: Path) -> pa.Table:
+    with path.open("rb") as stream:  # pyarrow would read some folder names as a URI or a partition
+        return pq.ParquetFile(stream).read()
+
+
 def write_csv(table: pa.Table, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
@@ -40,7 +45,7 @@ def export(store: Store, solve: Record, folder: Path, kind: str) -> dict[str, st
             store.fetch(evaluation, f"{name}.parquet"),
             folder / f"{name}-{solve.run_id[:8]}.{kind}",
         )
-        with source.open("rb") as stream, atomically(target) as partial:
-            (write_csv if kind == "csv" else pq.write_table)(pq.ParquetFile(stream).read(), partial)
+        with atomically(target) as partial:
+            (write_csv if kind == "csv" else pq.write_table)(read_table(source), partial)
         written[name] = str(target)
     return written

@@ -1,0 +1,195 @@
+"""The commands that run many solves: sweep and schedule."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from socc.flows import options
+from socc.flows.running import OTHER, complain, print_json
+from socc.flows.solve_commands import session
+from socc.tasks.errors import BadInput, ServiceError
+
+MOST_SOLVES = 1000
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+UNIT = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
+
+
+def _values(text: str) -> list[str]:
+    """a,b,c; or 1,0;0,1 where the values hold commas themselves."""
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(";" if ";" in text else ",")))))
+
+
+@contextmanager
+def _cluster(scheduler: str | None, workers: int) -> Iterator[Callable[[], str]]:
+    """Yields a function that waits for the scheduler and returns its address."""
+    from socc.flows.services import Service
+
+    if scheduler is None:
+        with Service("dask", str(workers)) as cluster:
+            yield cluster.read_line
+        return
+    try:
+        parts = urlsplit(scheduler if "://" in scheduler else f"tcp://{scheduler}")
+        host, port = parts.hostname or "", parts.port or 8786
+    except ValueError:
+        raise BadInput(f"--scheduler is {scheduler!r}; expected an address such as tcp://HOST:8786") from None
+    if host not in ("127.0.0.1", "localhost", "::1") and not all(
+        os.environ.get(name, "").startswith("http") for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
+    ):
+        raise BadInput(
+            "workers on other machines need MLFLOW_TRACKING_URI and PREFECT_API_URL set to servers"
+        )
+    try:
+        socket.create_connection((host, port), timeout=10).close()
+    except OSError as error:
+        raise ServiceError(f"cannot reach the Dask scheduler at {scheduler} ({error}); start it") from error
+    yield lambda: scheduler
+
+
+@click.command()
+@click.argument("problem")
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="KEY=A,B,C",
+    callback=options.pairs,
+    help="Values of a parameter, a setting, budget, start or effort. Repeat it for every combination.",
+)
+@click.option("--seeds", type=click.IntRange(1), default=1, metavar="N", help="Seeds for each combination.")
+@click.option(
+    "--workers", type=click.IntRange(1), metavar="N", help="Local processes.  [default: one a core]"
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead.")
+@options.solving
+@options.as_json
+def sweep(
+    problem: str,
+    vary: dict[str, str],
+    seeds: int,
+    workers: int | None,
+    scheduler: str | None,
+    start: str | None,
+    budget: str | None,
+    effort: str | None,
+    seed: int | None,
+    settings: dict[str, str],
+    device: str,
+    as_json: bool,
+) -> int:
+    """Solve variants of PROBLEM in parallel, on Dask."""
+    fixed = options.overrides(settings, start, budget)
+    varied = {key: _values(text) for key, text in vary.items()}
+    for key in varied:
+        if key == "seed" or key in fixed or f"evaluation.{key}" in fixed:
+            raise BadInput(
+                "use --seeds N to vary the seed" if key == "seed" else f"{key} is both set and varied"
+            )
+    if workers and scheduler:
+        raise BadInput("--workers starts a local cluster and --scheduler names another; give one of them")
+    if not 0 < (count := seeds * math.prod(map(len, varied.values()))) <= MOST_SOLVES:
+        raise BadInput(f"the sweep has {count:,} solves; expected 1 to {MOST_SOLVES:,}")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with (
+        session(quiet=as_json) as (store, ready),
+        _cluster(scheduler, min(workers or cores, count)) as address,
+    ):
+        from socc.flows import sweep as sweeping
+        from socc_models.model import pick_device
+
+        if scheduler is None:
+            pick_device(device)
+        first = seed or 0
+        solves = sweeping.members(problem, effort or "standard", range(first, first + seeds), fixed, varied)
+        _ = store.experiment
+        ready()
+        result = sweeping.sweep(solves, store, address(), device)
+    (print_json if as_json else _show_sweep)(result)
+    if failed := [solve for solve in result["solves"] if "error" in solve]:
+        complain(f"{len(failed)} of {count} solves failed; the first: {failed[0]['error']}")
+    return OTHER if failed else 0
+
+
+def _show_sweep(result: Mapping[str, Any]) -> None:
+    from socc.flows.display import say, table
+
+    say("")
+    table(
+        [
+            [variant["variant"], ", ".join(f"{n} {verdict}" for verdict, n in variant["verdicts"].items())]
+            + [variant[key] for key in ("reward", "reward_spread", "cost", "cost_spread")]
+            for variant in result["variants"]
+        ],
+        ["variant", "verdicts", "reward", "sd over seeds", "cost", "sd over seeds"],
+    )
+    say("", f"run    {result['run_id']}", f"table  {result['table']}", f"plot   {result['plot']}")
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*({UNIT})?", text.strip().lower())
+    if not found or not 1 <= (seconds := float(found[1]) * SECONDS[(found[2] or "s")[0]]) <= 366 * 86400:
+        raise BadInput(f"--every is {text!r}; expected from 1s to a year, written as 90s, 15m, 6h, 1d or 2w")
+    return seconds
+
+
+@click.command()
+@click.argument("problem")
+@click.option("--cron", metavar="TEXT", help="When to fire, such as '0 7 * * 1-5'.")
+@click.option("--every", metavar="TIME", help="Or how often, such as 15m, 6h or 1d.")
+@click.option("--timezone", default="UTC", show_default=True, metavar="ZONE", help="Such as Europe/Paris.")
+@click.option("--now", is_flag=True, help="Fire once at the start too.")
+@options.solving
+def schedule(
+    problem: str,
+    cron: str | None,
+    every: str | None,
+    timezone: str,
+    now: bool,
+    start: str | None,
+    budget: str | None,
+    effort: str | None,
+    seed: int | None,
+    settings: dict[str, str],
+    device: str,
+) -> None:
+    """Solve PROBLEM on a timetable, until stopped."""
+    if (cron is None) == (every is None):
+        raise click.UsageError("give either --cron '0 7 * * 1-5' or --every 1d")
+    timetable = (cron, None if every is None else _seconds(every), timezone)
+    overrides = options.overrides(settings, start, budget)
+    effort, seed = effort or "standard", seed or 0
+    parameters = {
+        "problem": problem,
+        "effort": effort,
+        "seed": seed,
+        "overrides": overrides,
+        "device": device,
+    }
+    with session(quiet=True, full_server=True) as (store, ready):
+        from socc.flows import schedule as scheduling
+        from socc.flows.display import say
+        from socc.flows.solve import mark_crashed
+        from socc.tasks.request import Request
+        from socc_models.model import pick_device
+
+        scheduling.timetable(*timetable)
+        pick_device(device)
+        Request.new(problem, effort, seed, overrides)
+        _ = store.experiment
+        api = ready()
+        job = {"parameters": parameters, "timetable": timetable, "now": now}
+        with suppress(KeyboardInterrupt), scheduling.serving(job) as runner:
+            when = f"every {every}" if every else f"at '{cron}', {timezone}"
+            say(f"Solving {problem} {when}. Ctrl-C stops.", f"Prefect UI: {scheduling.ui_address(api)}")
+            say(scheduling.MANDATE)
+            while True:
+                say(runner.read_line())
+        mark_crashed(store.mark_killed())
