@@ -49,7 +49,7 @@ def over_starts(trial: Trial, middle_alpha: float) -> dict[str, Agreement]:
         x, policy = fresh_starts(trial, n, "simulated"), trial.solution.policy(PlanKey(alpha))
         return x, Rung(alpha, policy.outcomes(trial.full_states(x, alpha), trial.draws("starts")))
 
-    x, least = simulate(1.0, trial.fraction(8))
+    x, least = simulate(1.0, trial.fraction(2))
     ends = edge(trial, x)
     # Under a CVaR limit each query searches two grids of thresholds.
     batches = max(STARTS_PER_PATH // (2 * GRID if trial.model.cvar else 1), 1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from socc_models.evaluation.constant_search import hold, search
 from socc_models.evaluation.outcomes import PATHS_AT_ONCE, Outcomes, simulate
 from socc_models.evaluation.trial import Trial
-from socc_models.model import COST, REWARD
+from socc_models.model import REWARD
 from socc_models.plan import Estimate, Plan
 
 STEEPEST_ALPHA = 0.95  # nearer the boundary a shadow price holds over too short a stretch to compare with
@@ -25,7 +25,7 @@ class Constant:
     reward: Estimate
     risk: Estimate
     extra_reward: Estimate
-    """The plan's less the constant's, path by path."""
+    """The plan's less the constant's, on the same paths."""
     extra_risk: Estimate
     advantage: Estimate
     """The extra reward at equal risk: what remains after paying the shadow price for the extra risk."""
@@ -43,16 +43,19 @@ def best_constant(trial: Trial, plan: Plan, played: Outcomes, guess: Tensor) -> 
 
     u, meets_limit = search(trial, guess, plan.alpha, plan.budget, score)
     held = simulate(trial, lambda date, x: u.repeat(len(x), 1), trial.starts(plan, trial.paths))
-    ours, theirs = (torch.stack([run.totals[:, REWARD], run.risk], 1) for run in (played, held))
-    corrected, slopes = less_luck(theirs, played.totals - known)
-    reward, risk = (
-        widened(Estimate.of(corrected[:, column]), float(slopes[column]) * anchor.stderr)
-        for column, anchor in ((REWARD, plan.reward), (COST, plan.cost))
-    )
-    extra_reward, extra_risk = (ours - theirs).unbind(1)
+    theirs, slopes = less_luck(torch.stack([held.totals[:, REWARD], held.risk], 1), played.totals - known)
+    errors = known.new_tensor([plan.reward.stderr, plan.cost.stderr])
+
+    def estimate(values: Tensor, leverage: Tensor, weights: tuple[float, float]) -> Estimate:
+        """`leverage` is how much of the error in the plan's own means the values inherit."""
+        mix = known.new_tensor(weights)
+        found = Estimate.of(values @ mix)
+        return Estimate(found.mean, math.hypot(found.stderr, float((mix * leverage * errors).norm())))
+
     price = min(plan.shadow_price, trial.scales.multiplier(STEEPEST_ALPHA))
-    differences = map(Estimate.of, (extra_reward, extra_risk, extra_reward - price * extra_risk))
-    return Constant(u.tolist(), meets_limit, reward, risk, *differences), held
+    own = (estimate(theirs, slopes, weights) for weights in ((1, 0), (0, 1)))
+    paired = (estimate(known - theirs, 1 - slopes, weights) for weights in ((1, 0), (0, 1), (1, -price)))
+    return Constant(u.tolist(), meets_limit, *own, *paired), held
 
 
 def less_luck(values: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,7 +67,3 @@ def less_luck(values: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
     # The clamp bounds the harm where the plan's outcome is all but certain, and its luck is rounding error.
     slopes = ((values * centred).mean(-2) / centred.square().mean(0)).nan_to_num(0, 0, 0).clamp(-2, 2)
     return values - slopes[..., None, :] * luck, slopes
-
-
-def widened(estimate: Estimate, stderr: float) -> Estimate:
-    return Estimate(estimate.mean, math.hypot(estimate.stderr, stderr))

@@ -21,6 +21,9 @@ from socc_models.plan import Estimate, FixedPolicy
 from socc_models.queries import in_chunks
 
 FAR_TRIES, CLIMBS = 3, 6
+STRATA = (
+    8  # with fewer, the search chases the noise of the quadrature and loses more than a good policy can gain
+)
 FIRST_STRIDE = 0.1  # in the controls' spreads
 
 
@@ -44,9 +47,9 @@ def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
         return (merit("score", better) - merit("score", u)).nan_to_num(0, 0, 0)
 
     # Only the last step meets the kinks of F and G unsmoothed.
-    groups = ((~last, 4 if trial.scales.jumps else 1), (last, 16))
+    groups = ((~last, STRATA * (2 if trial.scales.jumps else 1)), (last, 8 * STRATA))
     found = [
-        in_chunks(partial(gains, strata), *(part[rows] for part in points), size=512)
+        in_chunks(partial(gains, strata), *(part[rows] for part in points), size=2048 // strata)
         for rows, strata in groups
         if rows.any()
     ]

@@ -10,7 +10,7 @@ MOST_DIGITS = 6  # float32 holds no more
 
 
 def plain(number: float, digits: int = 4) -> str:
-    """`digits` significant digits, and thousands separators rather than an exponent where that is readable."""
+    """`digits` significant digits, with thousands separators in place of a modest exponent."""
     rounded = float(f"{number:.{digits}g}") + 0.0
     return f"{rounded:,.0f}" if 10**digits <= abs(rounded) < 1e12 else f"{rounded:,.{digits}g}"
 
@@ -22,7 +22,7 @@ def with_error(estimate: Estimate) -> str:
         return plain(mean, MOST_DIGITS)
     places = 1 - math.floor(math.log10(stderr))
     if not -9 <= places <= 7:
-        return f"{mean:.4g} ± {stderr:.2g}"
+        return f"{mean:.{MOST_DIGITS}g} ± {stderr:.2g}"
     return " ± ".join(f"{round(number, places):z,.{max(places, 0)}f}" for number in (mean, stderr))
 
 

@@ -50,11 +50,13 @@ class Evaluation:
     start: list[float]
     budget: float
     test_paths: int
-    least_budget: Estimate
+    least_budget: float
+    """The least that a policy was found to meet from the start."""
     plan: PlanFigures | None
     overspent: Estimate | None
     """The cost of a plan that met the budget on calibration paths, but not on test paths."""
-    alpha: float
+    key: PlanKey
+    """Of the policy examined."""
     first_control: list[float]
     span: tuple[float, float]
     """The solver's units of reward and cost: about how far each ranges along the frontier."""
@@ -92,7 +94,7 @@ class Evaluation:
             "limit": self.limit,
             "start": self.start,
             "budget": self.budget,
-            "least_budget": self.least_budget.mean,
+            "least_budget": self.least_budget,
             "plan": self.plan and asdict(self.plan) | {"key": self.plan.key._asdict()},
             "first_control": self.first_control,
             "estimated_gap": asdict(self.gap),

@@ -46,7 +46,7 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     finished("frontier")
     choices = settings["budget"], problem.budget, middle_budget(trial, rungs)
     budget = float(next(choice for choice in choices if choice is not None))
-    plan, overspent = checked_plan(trial, budget)
+    plan, overspent, least_budget = checked_plan(trial, budget, rungs[0].cost.mean)
     policy = plan or trial.policy(1.0)
     finished("plan")
 
@@ -70,10 +70,10 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
         start=trial.start,
         budget=budget,
         test_paths=trial.paths,
-        least_budget=rungs[0].cost,
+        least_budget=least_budget,
         plan=plan and PlanFigures(budget, plan.reward, plan.cost, plan.shadow_price, plan.binding, plan.key),
         overspent=overspent,
-        alpha=policy.alpha,
+        key=policy.key,
         first_control=policy.act(0.0, trial.x)[0].tolist(),
         span=as_pair(trial.scales.span),
         scatter=as_pair(runs["policy"].totals.std(0)),
@@ -97,15 +97,16 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     return evaluation
 
 
-def checked_plan(trial: Trial, budget: float) -> tuple[Plan | None, Estimate | None]:
-    """The plan if it keeps within the budget on the test paths too. If it does not, what it cost there."""
+def checked_plan(trial: Trial, budget: float, least: float) -> tuple[Plan | None, Estimate | None, float]:
+    """(the plan if it keeps within the budget on test paths too, else its cost there, the least budget)"""
     try:
         plan = trial.solution.plan(trial.start, budget)
-    except InfeasibleBudget:
-        return None, None
+    except InfeasibleBudget as refusal:
+        return None, None, refusal.least_budget
+    least = min(least, plan.cost.mean)
     if overspends(plan.cost, budget, float(trial.scales.span[COST])):
-        return None, plan.cost
-    return plan, None
+        return None, plan.cost, least
+    return plan, None, least
 
 
 def distribution(trial: Trial, run: Outcomes) -> Distribution:

@@ -42,7 +42,9 @@ def policy_map(trial: Trial, fans: Fans, policy: FixedPolicy) -> Slice:
 def cut(trial: Trial, fans: Fans, ask: Callable[[float, Array], Tensor], dates: list[int]) -> Slice:
     """Along the state that moves the answer most, over the range of the starts and of the paths."""
     lowest, highest = as_array(trial.model.start_range)
-    low, high = np.minimum(lowest, fans.states[:, 0].min(0)), np.maximum(highest, fans.states[:, -1].max(0))
+    # Halfway between the two outermost quantiles: past the fans that are drawn, but short of the far tails.
+    low = np.minimum(lowest, fans.states[:, :2].mean(1).min(0))
+    high = np.maximum(highest, fans.states[:, -2:].mean(1).max(0))
     middle = trial.model.steps // 2
     one_each, centre = np.eye(len(low), dtype=bool), fans.states[middle, MEDIAN]
     below, above = (as_array(ask(fans.times[middle], np.where(one_each, end, centre))) for end in (low, high))

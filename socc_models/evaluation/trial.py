@@ -53,7 +53,7 @@ class Trial:
         return policy.full_state(self.x).repeat(n, 1)
 
     def visits(self, policy: FixedPolicy, n: int, purpose: str) -> tuple[Tensor, Tensor, Tensor]:
-        """(date, x, u) at one date on each of n paths, in order of date; the dates cover the horizon evenly."""
+        """(date, x, u) at one date on each of n paths, in order of date; the dates are spread evenly."""
         draws, x = self.draws(purpose), self.starts(policy, n)
         places = torch.arange(n, dtype=torch.float64, device=x.device) + draws.uniform(n)
         date = (places * (self.model.steps / n)).floor().clamp(max=self.model.steps - 1).to(x)

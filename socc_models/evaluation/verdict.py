@@ -34,10 +34,10 @@ def word(found: Evaluation) -> str:
 def headline(found: Evaluation) -> str:
     budget, plan = plain(found.budget, 6), found.plan
     if plan:
-        how = "is met" if plan.binding else "is met, with room to spare,"
+        room = "" if plan.binding else ", with room to spare"
         text = (
-            f"The limit {how} within the model: the {found.limit} is {with_error(plan.cost)} against a budget "
-            f"of {budget}, for an expected reward of {with_error(plan.reward)}."
+            f"The limit is met within the model{room}: the {found.limit} is {with_error(plan.cost)} "
+            f"against a budget of {budget}, for an expected reward of {with_error(plan.reward)}."
         )
     elif found.overspent:
         text = (
@@ -47,29 +47,31 @@ def headline(found: Evaluation) -> str:
     else:
         text = (
             f"No policy was found that keeps the {found.limit} within {budget}. The least that one reaches "
-            f"from this start is {with_error(found.least_budget)}."
+            f"from this start is {plain(found.least_budget, 6)}."
         )
     return text + " The run looks undertrained, so better policies may exist." * bool(training_faults(found))
 
 
-def frontier_is_short(found: Evaluation) -> bool:
-    """Whether the choice of budget moves reward and cost far less than chance does."""
-    return all(
-        bool(np.ptp(found.frontier[name]) <= SHORT * found.scatter[column] + TOLERANCE * found.span[column])
-        for name, column in (("reward", REWARD), ("cost", COST))
-    )
+def frontier_range(found: Evaluation, column: int) -> float:
+    return float(np.ptp(found.frontier["reward" if column == REWARD else "cost"]))
 
 
-def yardsticks(found: Evaluation) -> tuple[float, float]:
+def frontier_is_short(found: Evaluation, column: int = REWARD) -> bool:
+    """Whether the choice of budget moves the reward (or the cost) far less than chance does."""
+    return frontier_range(found, column) <= SHORT * found.scatter[column] + TOLERANCE * found.span[column]
+
+
+def yardsticks(found: Evaluation) -> list[float]:
     """What errors in reward and cost are judged against: the spans, unless they are too short to matter."""
-    if not frontier_is_short(found):
-        return found.span
-    return max(found.span[REWARD], found.scatter[REWARD]), max(found.span[COST], found.scatter[COST])
+    return [
+        max(found.span[column], found.scatter[column] if frontier_is_short(found, column) else 0)
+        for column in (REWARD, COST)
+    ]
 
 
 def training_faults(found: Evaluation) -> list[str]:
     yardstick, faults = yardsticks(found), []
-    stretch = np.dot([1 - found.alpha, found.alpha], np.divide(yardstick, found.span))
+    stretch = np.dot([1 - found.key.alpha, found.key.alpha], np.divide(yardstick, found.span))
     if found.gap.mean - 2 * found.gap.stderr > LARGE_GAP * stretch:
         faults.append(
             f"the policy is an estimated {percent(found.gap.mean)} of the frontier's span from optimal"
@@ -89,7 +91,7 @@ def warnings(found: Evaluation) -> list[str]:
         said.append(f"Undertrained: {'; '.join(faults)}. Solve again with more effort or more iterations.")
     if found.overspent:
         said.append(
-            "The plan met the budget on calibration paths only. Try a slightly larger budget, or another seed."
+            "The budget was met on calibration paths only. Try a slightly larger one, or another seed."
         )
     constant = found.constant
     if constant and constant.meets_limit and constant.advantage.mean < -margin(found, constant.advantage):
@@ -98,9 +100,7 @@ def warnings(found: Evaluation) -> list[str]:
         )
     for name, figures in found.scenarios.items():
         if found.plan and overspends(figures.risk, found.budget, found.span[COST]):
-            said.append(
-                f"The limit is broken with {name}: the {found.limit} is then {with_error(figures.risk)}."
-            )
+            said.append(f"The limit is broken with {name}: the {found.limit} is {with_error(figures.risk)}.")
     return said
 
 
@@ -116,10 +116,11 @@ def notes(found: Evaluation) -> list[str]:
 def frontier_note(found: Evaluation) -> str | None:
     if not frontier_is_short(found):
         return None
-    reward, cost = (plain(float(np.ptp(found.frontier[name])), 2) for name in ("reward", "cost"))
+    reward, cost = (plain(frontier_range(found, column), 2) for column in (REWARD, COST))
     return (
-        "The frontier is very short: reward and cost favour nearly the same policy, so the budget hardly matters. "
-        f"From one end to the other the cost moves by {cost} and the reward by {reward}."
+        "The frontier is very short: the least-cost policy earns nearly the most, so the budget hardly "
+        f"matters. From end to end the cost moves by {cost} and the reward by only {reward}, while chance "
+        f"moves the reward by {plain(found.scatter[REWARD], 2)} from path to path."
     )
 
 
@@ -128,13 +129,13 @@ def price_note(found: Evaluation) -> str | None:
     if plan is None:
         return None
     if not plan.binding:
-        return "The shadow price is 0: the best plan found keeps within the budget unforced, and more would earn nothing."
+        return "The shadow price is 0: the budget does not bind, so a larger one would earn nothing."
     if plan.key.alpha > 0.99:
-        return "The budget is about the least that can be met. The shadow price there is very high, and ill determined."
+        return "The budget is about the least that can be met, where the shadow price is high and uncertain."
     step = 10 ** np.floor(np.log10(found.span[COST] / 10))
     return (
-        f"The shadow price is {plain(plan.shadow_price, 3)}: {plain(step)} more in the budget would add about "
-        f"{plain(step * plan.shadow_price, 2)} to the expected reward."
+        f"The shadow price is {plain(plan.shadow_price, 3)}: {plain(step)} more in the budget would add "
+        f"about {plain(step * plan.shadow_price, 2)} to the expected reward."
     )
 
 
@@ -144,8 +145,8 @@ def constant_note(found: Evaluation) -> str | None:
         return None
     if not constant.meets_limit:
         return (
-            "No constant control was found that meets the limit, so it takes a policy that reacts: for the least "
-            f"risky one the {found.limit} is {with_error(constant.risk)}."
+            "No constant control was found that meets the limit, so it takes a policy that reacts: for the "
+            f"least risky one the {found.limit} is {with_error(constant.risk)}."
         )
     gain, needed = constant.advantage, margin(found, constant.advantage)
     if gain.mean > needed:

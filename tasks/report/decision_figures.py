@@ -105,7 +105,7 @@ def outcomes(problem: Problem, found: Evaluation) -> Picture:
             if low <= level <= high:
                 axes[0].axvline(level, color=LIMIT, linewidth=1, linestyle="--", label=f"the limit's {name}")
     legend(axes[0])
-    caption = f"Over {found.test_paths:,} test paths. The end bars also hold the {100 * TAIL:g} % that lie beyond them."
+    caption = f"Over {found.test_paths:,} test paths. Each end bar also holds the paths beyond it."
     return picture(figure, caption)
 
 

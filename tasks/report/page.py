@@ -46,7 +46,7 @@ def render_report(problem: Problem, evaluation: Evaluation, histories: path_figu
 
 
 def control_rows(found: Evaluation) -> list[list[str]]:
-    """A name, then the control at the start, on average and as the best constant. Of many, the largest first."""
+    """Each control's name, first value, mean and best constant. Of many, the largest come first."""
     columns = [found.first_control, found.fans.mean_controls.mean(0).tolist()]
     if found.constant and found.constant.meets_limit:
         columns.append(found.constant.control)

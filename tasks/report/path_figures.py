@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from socc.tasks.report.decision_figures import others_fixed
-from socc.tasks.report.drawing import FAINT, PLAN, Picture, label, panels, picture
+from socc.tasks.report.drawing import FAINT, INK, PLAN, Picture, label, panels, picture
 from socc_models.evaluation import Evaluation
 from socc_models.evaluation.trace import MEDIAN
 from socc_models.evaluation.trial import Array
@@ -18,10 +18,10 @@ Histories = Mapping[str, Sequence[tuple[int, float]]]
 MOST_CONTROLS, MOST_STATES = 3, 5
 
 
-def leading_controls(found: Evaluation, most: int) -> list[int]:
+def leading_controls(found: Evaluation) -> list[int]:
     """Those of the greatest size over the paths, in the problem's order."""
     sizes = np.abs(found.fans.controls).mean((0, 1))
-    return sorted(np.argsort(-sizes, kind="stable")[:most].tolist())
+    return sorted(np.argsort(-sizes, kind="stable")[:MOST_CONTROLS].tolist())
 
 
 def leading_states(found: Evaluation) -> list[int]:
@@ -31,26 +31,26 @@ def leading_states(found: Evaluation) -> list[int]:
 
 
 def policy_map(found: Evaluation) -> Picture:
-    cut, fans, shown = found.policy_map, found.fans, leading_controls(found, MOST_CONTROLS)
+    cut, fans, shown = found.policy_map, found.fans, leading_controls(found)
     figure, axes = panels(len(shown), 3.6 if len(shown) == 1 else 3.1)
     times, band = np.append(cut.times, fans.times[-1]), fans.states[:, [1, -2], cut.state]
     half_cell = (cut.grid[1] - cut.grid[0]) / 2 or 0.5
     heights = np.linspace(cut.grid[0] - half_cell, cut.grid[-1] + half_cell, len(cut.grid) + 1)
     for ax, control in zip(axes, shown, strict=True):
         ax.grid(False)
-        mesh = ax.pcolormesh(times, heights, cut.values[..., control].T, cmap="viridis")
-        ax.plot(fans.times, band, color="white", linewidth=1, linestyle="--")
+        mesh = ax.pcolormesh(times, heights, cut.values[..., control].T, cmap="YlGnBu")
+        ax.plot(fans.times, band, color="white", gapcolor=INK, linewidth=1.1, linestyle="--")
         bar = figure.colorbar(mesh, ax=ax, pad=0.02)
         bar.ax.tick_params(colors=FAINT, labelsize=8.5)
         bar.ax.spines[:].set_visible(False)
         label(ax, "time", found.state_names[cut.state] if ax is axes[0] else "", found.control_names[control])
     caption = "The control at each date and state. At each date 90 % of paths lie between the dashed lines; "
     caption += f"blank areas were not trained on.{others_fixed(found)}"
-    return picture(figure, caption + chosen(len(shown), len(found.control_names), "largest controls"))
+    return picture(figure, caption + which_controls(found))
 
 
 def fans(found: Evaluation) -> Picture:
-    paths, states, controls = found.fans, leading_states(found), leading_controls(found, MOST_CONTROLS)
+    paths, states, controls = found.fans, leading_states(found), leading_controls(found)
     count = 1 + len(states) + len(controls)
     figure, axes = panels(count, 2.6, columns=2 if count == 4 else 3)
     free = iter(axes)
@@ -65,8 +65,9 @@ def fans(found: Evaluation) -> Picture:
         "The median, with the middle 50 % and 90 % of paths. The remaining budget rises after bad luck and "
     )
     caption += "falls after good: the limit binds on average, not on each path."
-    caption += chosen(len(states), len(found.state_names), "states")
-    return picture(figure, caption + chosen(len(controls), len(found.control_names), "largest controls"))
+    if len(states) < len(found.state_names):
+        caption += f" It shows {len(states)} of {len(found.state_names)} states."
+    return picture(figure, caption + which_controls(found))
 
 
 def fan(ax: Axes, times: Array, quantiles: Array, name: str) -> None:
@@ -78,8 +79,9 @@ def fan(ax: Axes, times: Array, quantiles: Array, name: str) -> None:
     label(ax, "time", title=name)
 
 
-def chosen(shown: int, total: int, what: str) -> str:
-    return f" Shown: {shown} {what} of {total}." * (shown < total)
+def which_controls(found: Evaluation) -> str:
+    total = len(found.control_names)
+    return f" The {MOST_CONTROLS} largest of {total} controls are drawn." if total > MOST_CONTROLS else ""
 
 
 def training(histories: Histories) -> Picture | None:
@@ -94,5 +96,5 @@ def training(histories: Histories) -> Picture | None:
             ax.set_yscale("log")
             ax.tick_params(which="minor", colors=FAINT, labelsize=7)
         label(ax, "iteration", "loss" * (ax is axes[0]), name)
-    caption = "Each stage's loss in fitting its values. Sampling noise puts a floor under it, so trust the checks above more."
+    caption = "Each stage's loss. Sampling noise puts a floor under it, so the checks above say more."
     return picture(figure, caption)

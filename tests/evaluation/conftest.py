@@ -1,0 +1,40 @@
+import pytest
+
+from socc_models import solve
+from socc_models.catalogue import fund
+from socc_models.evaluation import evaluate
+from socc_models.settings import stage_settings
+
+
+@pytest.fixture(scope="session")
+def evaluated():
+    def run(solution, progress=None, **settings):
+        return evaluate(solution, stage_settings()["evaluation"] | settings, progress)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def briefly():
+    """Solves with too little training for a good policy, where what is tested must not need one."""
+
+    def run(problem, iterations=40):
+        settings = {"iterations": iterations, "scouting": 40, "batch": 256}
+        return solve(problem, effort="quick", device="cpu", settings=settings)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def fund_solution():
+    return solve(fund(drift_error=[0.03]), effort="quick", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def fund_evaluation(evaluated, fund_solution):
+    return evaluated(fund_solution)
+
+
+@pytest.fixture(scope="session")
+def infeasible_evaluation(evaluated, fund_solution):
+    return evaluated(fund_solution, budget=0.02, paths=64)
