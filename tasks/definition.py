@@ -91,8 +91,7 @@ class Definition:
 
             return digest_of(self.toml if whole else problem_file.identity(self.toml))
         code = {name: essence(source["text"]) for name, source in self.sources.items()}
-        problem = self.build()
-        rest = repr([self.name, problem.start, problem.budget]) if whole else None
+        rest = repr([self.name, self.build().start, self.build().budget]) if whole else None
         return digest_of([code, self.variable, self.answers, rest])
 
     def parameters(self) -> dict[str, object]:

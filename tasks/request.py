@@ -49,7 +49,7 @@ class Request:
     def resumed(
         store: Store, run: Record, overrides: Mapping[str, object], only: str | None = None
     ) -> Request:
-        """Keep the run's stages, less those that `overrides` or `only` touch and all after them."""
+        """Keep the run's stages, less those that `overrides` or `only` touch and their successors."""
         if only is not None and only not in STAGES:
             (nearest,) = difflib.get_close_matches(only, STAGES, n=1, cutoff=0)
             raise BadInput(f"there is no stage {only!r}; the nearest is {nearest!r}, of {', '.join(STAGES)}")

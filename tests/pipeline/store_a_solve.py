@@ -1,0 +1,54 @@
+"""Write stored/solve-N.tar.xz: a tiny solve that every later release must open.
+
+Run it when a release changes a stored format, with the next N, and keep the earlier archives:
+
+    python tests/pipeline/store_a_solve.py N
+"""
+
+import json
+import shutil
+import sqlite3
+import sys
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from harness import Project
+
+SOLVE = (
+    "solve fund --effort quick --budget 0.11 --set steps=1 --set iterations=50 --set width=8 --set paths=64"
+)
+QUESTION = ["--time", "0", "--state", "1.05"]
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+
+
+def main(number):
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder).resolve())
+        result = project.json(*SOLVE.split())
+        advice = project.json("advise", result["run_id"], *QUESTION)
+        expected = {
+            "run_id": result["run_id"],
+            "plan": result["plan"],
+            "question": QUESTION,
+            "advice": advice,
+        }
+        (project.folder / "expected.json").write_text(json.dumps(expected))
+        shutil.rmtree(project.artifacts(result["run_id"]) / "policy/code")  # today's code is what is tested
+        with closing(sqlite3.connect(project.folder / "mlruns/mlflow.db", isolation_level=None)) as database:
+            database.execute("UPDATE tags SET value = 'elsewhere 1 0' WHERE key = 'socc.owner'")
+            database.execute("VACUUM")
+        archive = Path(__file__).with_name("stored") / f"solve-{number}.tar.xz"
+        archive.parent.mkdir(exist_ok=True)
+        with tarfile.open(archive, "w:xz") as packed:
+            for name in ("mlruns", "data", "expected.json"):
+                packed.add(project.folder / name, name, filter=anonymous)
+    print(archive, archive.stat().st_size, "bytes")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
