@@ -17,6 +17,7 @@ from socc_models.threshold import GRID
 
 COLUMNS = {"boundary": COST, "boundary_value": REWARD, "value": REWARD}
 STARTS_PER_PATH = 40  # a start costs one call of a network, and a path several for each step
+MOST_STARTS_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def over_starts(trial: Trial, middle_alpha: float) -> dict[str, Agreement]:
     ends = edge(trial, x)
     # Under a CVaR limit each query searches two grids of thresholds.
     batches = max(STARTS_PER_PATH // (2 * GRID if trial.model.cvar else 1), 1)
-    many = torch.cat([edge(trial, fresh_starts(trial, trial.paths, f"many {i}")) for i in range(batches)])
+    size = min(trial.paths, MOST_STARTS_AT_ONCE)
+    many = torch.cat([edge(trial, fresh_starts(trial, size, f"many {i}")) for i in range(batches)])
     found = {
         name: Agreement.of(ends[:, column], least.outcomes[:, column], Estimate.of(many[:, column]))
         for name, column in (("boundary", COST), ("boundary_value", REWARD))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from socc_models.evaluation.constant_search import hold, search
+from socc_models.evaluation.constant_search import MOST_NUMBERS, hold, numbers_per_step, search
 from socc_models.evaluation.outcomes import PATHS_AT_ONCE, Outcomes, simulate
 from socc_models.evaluation.trial import Trial
 from socc_models.model import REWARD
@@ -36,9 +36,12 @@ def best_constant(trial: Trial, plan: Plan, played: Outcomes, guess: Tensor) -> 
     known = played.totals.new_tensor([plan.reward.mean, plan.cost.mean])
     n = min(trial.paths, PATHS_AT_ONCE)
     luck = simulate(trial, plan.control, trial.starts(plan, n), "calibration").totals - known
+    at_once = min(max(MOST_NUMBERS // (n * numbers_per_step(trial, guess)), 1), 4)
 
     def score(controls: Tensor) -> Tensor:
-        held = [hold(trial, few, n, trial.draws("outcomes", "calibration")) for few in controls.split(4)]
+        held = [
+            hold(trial, few, n, trial.draws("outcomes", "calibration")) for few in controls.split(at_once)
+        ]
         return less_luck(torch.cat(held), luck)[0].mean(1)
 
     u, meets_limit = search(trial, guess, plan.alpha, plan.budget, score)

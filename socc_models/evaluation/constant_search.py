@@ -23,7 +23,14 @@ LEANINGS = (-4.0, -1.0, 0.0, 1.0, 4.0)  # each climber's log multiplier at the b
 STIFFNESS = 7.0  # how fast that log rises with the overspend, in spans
 MOST_CLIMBS, RANDOM_TRIES, REFINEMENTS = 40, 6, 3
 FIRST_STRIDE, LAST_STRIDE = 0.4, 0.01  # in the controls' spreads
-MOST_NUMBERS = 2**22  # states and controls that a gradient may keep in memory
+MOST_NUMBERS = 2**22  # of the paths' own, in memory at once
+
+
+def numbers_per_step(trial: Trial, u: Tensor) -> int:
+    """What one step of one path holds: its state, its control, and its diffusion unless that is constant."""
+    x = trial.full_states(trial.x, 1.0)
+    sigma = trial.model.motion(x.new_zeros(1), x, u[None])[1]
+    return x.numel() + u.numel() + (sigma.numel() if sigma.dim() == 3 else 0)
 
 
 def hold(trial: Trial, controls: Tensor, n: int, draws: Draws) -> Tensor:
@@ -56,7 +63,7 @@ def climb(trial: Trial, guess: Tensor, alpha: float, budget: float) -> Tensor:
     A multiplier that rises with the overspend holds each one there even where the frontier is straight.
     """
     model, scales, draws = trial.model, trial.scales, trial.draws("climb", "calibration")
-    numbers = len(LEANINGS) * model.steps * (model.states + model.controls.size)
+    numbers = len(LEANINGS) * model.steps * numbers_per_step(trial, guess)
     n = max(min(trial.fraction(16), MOST_NUMBERS // numbers), 8)
     leanings = guess.new_tensor(LEANINGS) + guess.new_tensor(alpha).logit(eps=0.1)
     overspend = torch.zeros_like(leanings)

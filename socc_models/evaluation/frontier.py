@@ -34,7 +34,7 @@ class Rung:
 
 def simulate_frontier(trial: Trial) -> list[Rung]:
     """From the least cost up. The first rung settles what can be met at all, so it gets the most paths."""
-    rungs = []
+    rungs: list[Rung] = []
     for alpha in spaced_alphas(trial):
         policy = trial.policy(alpha)
         starts = trial.starts(policy, trial.fraction(32 if rungs else 8))
@@ -44,7 +44,10 @@ def simulate_frontier(trial: Trial) -> list[Rung]:
 
 def spaced_alphas(trial: Trial) -> list[float]:
     """Alphas from 1 down to the floor, that the critic expects to lie evenly along the frontier."""
-    share = torch.linspace(1, 0, CURVE_POINTS, dtype=REAL, device=trial.model.device)
+    # Where the cost has no weight nothing settles a CVaR limit's threshold, and its bound says nothing.
+    share = torch.linspace(
+        1, 0.08 if trial.model.cvar else 0, CURVE_POINTS, dtype=REAL, device=trial.model.device
+    )
     alpha, critic = trial.scales.alpha(share), trial.solution.networks["control"].critic
     x = trial.full_states(trial.x.repeat(CURVE_POINTS, 1), alpha)
     foreseen = (critic(trial.model, torch.zeros_like(alpha), x, alpha) / trial.scales.span).cummax(0).values

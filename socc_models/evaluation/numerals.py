@@ -27,4 +27,4 @@ def with_error(estimate: Estimate) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:z,.{2 if abs(share) < 0.01 else 1 if abs(share) < 0.995 else 0}f} %"
+    return f"{100 * share:z,.{2 if abs(share) < 0.01 else 1 if abs(share) < 2 else 0}f} %"

@@ -16,7 +16,7 @@ from socc_models.evaluation.residuals import Residual
 from socc_models.evaluation.slices import Slice
 from socc_models.evaluation.trace import Fans
 from socc_models.evaluation.trial import Array
-from socc_models.plan import Estimate, PlanKey
+from socc_models.plan import Estimate, Plan, PlanKey
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class PlanFigures:
     shadow_price: float
     binding: bool
     key: PlanKey
+
+    @staticmethod
+    def of(plan: Plan) -> PlanFigures:
+        return PlanFigures(plan.budget, plan.reward, plan.cost, plan.shadow_price, plan.binding, plan.key)
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,7 @@ class Evaluation:
     """From plain simulation. Under a CVaR limit its risk is the CVaR itself, where a cost is the bound."""
     scenarios: dict[str, Figures]
     constant: Constant | None
+    """None without a plan, or if no constant control stays finite up to the horizon."""
     distributions: dict[str, Distribution]
     """Of "policy", and of "constant" if one meets the limit."""
     fans: Fans

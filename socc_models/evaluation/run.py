@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from socc_models.errors import InfeasibleBudget
+from socc_models.errors import InfeasibleBudget, TrainingError
 from socc_models.evaluation.agreement import at_start, over_starts
 from socc_models.evaluation.constant import best_constant
 from socc_models.evaluation.frontier import (
@@ -57,8 +58,9 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     constant = None
     if plan:
         guess = trial.model.controls.project(trial.x.new_tensor(fans.mean_controls.mean(0)))
-        constant, held = best_constant(trial, plan, runs["policy"], guess)
-        runs |= {"constant": held} if constant.meets_limit else {}
+        with suppress(TrainingError):  # some systems blow up unless the control reacts
+            constant, held = best_constant(trial, plan, runs["policy"], guess)
+            runs |= {"constant": held} if constant.meets_limit else {}
     finished("constant")
     averaged = over_starts(trial, rungs[MIDDLE].alpha)
     finished("starts")
@@ -71,7 +73,7 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
         budget=budget,
         test_paths=trial.paths,
         least_budget=least_budget,
-        plan=plan and PlanFigures(budget, plan.reward, plan.cost, plan.shadow_price, plan.binding, plan.key),
+        plan=PlanFigures.of(plan) if plan else None,
         overspent=overspent,
         key=policy.key,
         first_control=policy.act(0.0, trial.x)[0].tolist(),

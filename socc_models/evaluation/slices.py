@@ -26,8 +26,8 @@ class Slice:
 
 
 def viable_domain(trial: Trial, fans: Fans) -> Slice:
-    """w at the first, middle and last dates."""
-    steps = trial.model.steps
+    """w at the first, middle and last dates. A CVaR limit's thresholds are chosen for the first alone."""
+    steps = 0 if trial.model.cvar else trial.model.steps
     return cut(
         trial, fans, lambda t, x: trial.solution.boundary(t, x)[:, None], sorted({0, steps // 2, steps})
     )
@@ -50,9 +50,10 @@ def cut(trial: Trial, fans: Fans, ask: Callable[[float, Array], Tensor], dates: 
     below, above = (as_array(ask(fans.times[middle], np.where(one_each, end, centre))) for end in (low, high))
     state = int(np.abs(above - below).sum(1).argmax())
     grid, values = np.linspace(low[state], high[state], POINTS), []
+    half_cell = (grid[1] - grid[0]) / 2
     for date in dates:
         x = np.where(one_each[state], grid[:, None], fans.states[date, MEDIAN])
         bottom, top = as_array(trial.solution.covered_range(fans.times[date]))[:, state]
-        covered = (grid >= bottom) & (grid <= top)
+        covered = (grid >= bottom - half_cell) & (grid <= top + half_cell)
         values.append(np.where(covered[:, None], as_array(ask(fans.times[date], x)), np.nan))
     return Slice(state, grid, fans.times[dates], np.stack(values))

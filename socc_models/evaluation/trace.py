@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from socc_models.evaluation.trial import Array, Trial, as_array
@@ -56,7 +58,7 @@ def trace(trial: Trial, policy: FixedPolicy) -> tuple[Fans, dict[str, Array]]:
     fans = Fans(
         times, fan[..., :d], fan[:-1, :, d : d + k], fan[..., -1], as_array(torch.stack(mean_controls))
     )
-    index = [np.arange(kept).repeat(len(times)), np.tile(times, kept)]
+    index: list[NDArray[Any]] = [np.arange(kept).repeat(len(times)), np.tile(times, kept)]
     columns = as_array(torch.stack(rows, 1).flatten(0, 1).T.contiguous())
     return fans, dict(zip(names, [*index, *columns], strict=True))
 

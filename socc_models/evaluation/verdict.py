@@ -142,7 +142,7 @@ def price_note(found: Evaluation) -> str | None:
 def constant_note(found: Evaluation) -> str | None:
     constant = found.constant
     if constant is None:
-        return None
+        return "Every constant control that was tried blows up before the horizon." if found.plan else None
     if not constant.meets_limit:
         return (
             "No constant control was found that meets the limit, so it takes a policy that reacts: for the "

@@ -18,10 +18,9 @@ Histories = Mapping[str, Sequence[tuple[int, float]]]
 MOST_CONTROLS, MOST_STATES = 3, 5
 
 
-def leading_controls(found: Evaluation) -> list[int]:
-    """Those of the greatest size over the paths, in the problem's order."""
-    sizes = np.abs(found.fans.controls).mean((0, 1))
-    return sorted(np.argsort(-sizes, kind="stable")[:MOST_CONTROLS].tolist())
+def leading_controls(weights: Array) -> list[int]:
+    """Those of the greatest weight, in the problem's order."""
+    return sorted(np.argsort(-weights, kind="stable")[:MOST_CONTROLS].tolist())
 
 
 def leading_states(found: Evaluation) -> list[int]:
@@ -31,7 +30,8 @@ def leading_states(found: Evaluation) -> list[int]:
 
 
 def policy_map(found: Evaluation) -> Picture:
-    cut, fans, shown = found.policy_map, found.fans, leading_controls(found)
+    cut, fans = found.policy_map, found.fans
+    shown = leading_controls(np.nansum(np.abs(np.diff(cut.values, axis=1)), (0, 1)))
     figure, axes = panels(len(shown), 3.6 if len(shown) == 1 else 3.1)
     times, band = np.append(cut.times, fans.times[-1]), fans.states[:, [1, -2], cut.state]
     half_cell = (cut.grid[1] - cut.grid[0]) / 2 or 0.5
@@ -46,11 +46,12 @@ def policy_map(found: Evaluation) -> Picture:
         label(ax, "time", found.state_names[cut.state] if ax is axes[0] else "", found.control_names[control])
     caption = "The control at each date and state. At each date 90 % of paths lie between the dashed lines; "
     caption += f"blank areas were not trained on.{others_fixed(found)}"
-    return picture(figure, caption + which_controls(found))
+    return picture(figure, caption + which_controls(found, "most responsive"))
 
 
 def fans(found: Evaluation) -> Picture:
-    paths, states, controls = found.fans, leading_states(found), leading_controls(found)
+    paths, states = found.fans, leading_states(found)
+    controls = leading_controls(np.abs(paths.controls).mean((0, 1)))
     count = 1 + len(states) + len(controls)
     figure, axes = panels(count, 2.6, columns=2 if count == 4 else 3)
     free = iter(axes)
@@ -61,13 +62,11 @@ def fans(found: Evaluation) -> Picture:
         # A control holds from its date until the next.
         held = paths.controls[..., control].repeat(2, 0)
         fan(next(free), paths.times.repeat(2)[1:-1], held, f"control: {found.control_names[control]}")
-    caption = (
-        "The median, with the middle 50 % and 90 % of paths. The remaining budget rises after bad luck and "
-    )
-    caption += "falls after good: the limit binds on average, not on each path."
+    caption = "The median, with the middle 50 % and 90 % of paths. The remaining budget may rise as well as "
+    caption += "fall: the limit binds on average, not on each path."
     if len(states) < len(found.state_names):
         caption += f" It shows {len(states)} of {len(found.state_names)} states."
-    return picture(figure, caption + which_controls(found))
+    return picture(figure, caption + which_controls(found, "largest"))
 
 
 def fan(ax: Axes, times: Array, quantiles: Array, name: str) -> None:
@@ -79,9 +78,9 @@ def fan(ax: Axes, times: Array, quantiles: Array, name: str) -> None:
     label(ax, "time", title=name)
 
 
-def which_controls(found: Evaluation) -> str:
+def which_controls(found: Evaluation, kind: str) -> str:
     total = len(found.control_names)
-    return f" The {MOST_CONTROLS} largest of {total} controls are drawn." if total > MOST_CONTROLS else ""
+    return f" The {MOST_CONTROLS} {kind} of {total} controls are drawn." if total > MOST_CONTROLS else ""
 
 
 def training(histories: Histories) -> Picture | None:
@@ -92,9 +91,11 @@ def training(histories: Histories) -> Picture | None:
     for ax, (name, curve) in zip(axes, curves.items(), strict=True):
         ax.plot(curve[:, 0], curve[:, 1], ".-" if len(curve) < 10 else "-", color=PLAN, linewidth=1.2)
         ax.locator_params("x", nbins=3)
-        if (curve[:, 1] > 0).all():
-            ax.set_yscale("log")
-            ax.tick_params(which="minor", colors=FAINT, labelsize=7)
+        if ax is not axes[0]:
+            ax.sharey(axes[0])
+            ax.tick_params(which="both", labelleft=False)
         label(ax, "iteration", "loss" * (ax is axes[0]), name)
+    if all((curve[:, 1] > 0).all() for curve in curves.values()):
+        axes[0].set_yscale("log")
     caption = "Each stage's loss. Sampling noise puts a floor under it, so the checks above say more."
     return picture(figure, caption)
