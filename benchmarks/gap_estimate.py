@@ -13,7 +13,8 @@ import numpy as np
 
 from benchmarks.references import riccati, solve_on_grid, stretched_grid
 from socc_models import Estimate, Problem, ShortfallProbability, Solution, solve
-from socc_models.catalogue import Regulator, fund, regulator
+from socc_models.catalogue import fund, regulator
+from socc_models.catalogue.regulator import Regulator
 from socc_models.evaluation import Evaluation, evaluate
 from socc_models.evaluation.numerals import percent
 from socc_models.settings import stage_settings

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.gap_estimate import by_grid, by_riccati, true_gap
 from benchmarks.references import solve_on_grid, stretched_grid
-from socc_models.catalogue import Regulator, regulator
+from socc_models.catalogue.regulator import Regulator, regulator
 
 
 @pytest.fixture(scope="module")
