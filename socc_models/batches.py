@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from socc_models.model import Model
 from socc_models.networks import Network
 from socc_models.rollout import rollout
 from socc_models.samples import Draws
+from socc_models.scales import Scales
 from socc_models.threshold import best_threshold
 from socc_models.tune import T
 
@@ -35,6 +37,18 @@ class Batch:
 def whole_frontier(draws: Draws, n: int) -> Tensor:
     """Uniform, with some mass on both ends."""
     return (1.1 * draws.uniform(n) - 0.06).clamp(0, 1)
+
+
+def date_blocks(model: Model) -> list[int]:
+    """The steps in each block. The last step is alone: only it meets the kinks of F and G unsmoothed."""
+    blocks = min(model.steps, MOST_DATES) - 1
+    edges = [block * (model.steps - 1) // max(blocks, 1) for block in range(blocks + 1)]
+    return [end - start for start, end in pairwise(edges)] + [1]
+
+
+def balance(scales: Scales, alpha: Tensor) -> Tensor:
+    """One over the usual size of J, so that no part of the frontier drowns out another."""
+    return 1 / (scales.weights(alpha).abs() @ scales.unit)
 
 
 @torch.no_grad()
@@ -67,16 +81,13 @@ def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldnes
     x = begin(model, network, draws.starts(n), detour.where(switch > 0, alpha))
     if model.cvar:
         x[:, -1] += boldness * scales.threshold_range.diff() * draws.uniform(n) * draws.normal(n) / 2
-    # The last step is a block of its own: it alone meets the kinks of F and G unsmoothed.
-    blocks = min(model.steps, MOST_DATES)
-    edges = torch.linspace(0, model.steps - 1, blocks, dtype=torch.float64, device=x.device).round()
-    block = edges.diff(append=edges[-1:] + 1)
-    dates = (edges + block * draws.uniform(blocks)).long()
+    block = x.new_tensor(date_blocks(model))
+    dates = block.cumsum(0) - block + (block * draws.uniform(len(block))).floor()
     storm = 1 + T("storm", 0.6) * draws.uniform(n, 1) ** 3
     kept = set(dates.tolist())
-    states = torch.stack([step.x for step in rollout(model, act, x, draws, storm) if step.index in kept])
+    states = torch.stack([step.x for step in rollout(model, act, x, draws, storm=storm) if step.index in kept])
     weight = (1 + scales.standard(states).square().mean(-1) / 4) ** -T("tail", 1.0)
-    return Batch(dates.to(x)[:, None].expand(-1, n), states, alpha.expand(blocks, -1), block.to(x), weight)
+    return Batch(dates[:, None].expand(-1, n), states, alpha.expand(len(block), -1), block, weight)
 
 
 def batches(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from socc_models.batches import Batch
+from socc_models.batches import Batch, balance
 from socc_models.bellman import look_ahead
 from socc_models.model import COST, REWARD, Model
 from socc_models.networks import Network
@@ -30,7 +30,7 @@ def policy_gradient(
     if ties is not None:
         push = push + (slope(ahead, tried, scales.weights(0 * batch.alpha)) - push) @ ties
     # The projection's own gradient is zero outside the set, which would trap a control on its edge.
-    push = model.controls.inward(u, push) * batch.weight[:, None]
+    push = model.controls.inward(u, push) * (batch.weight * balance(scales, batch.alpha))[:, None]
     torch.autograd.backward(raw, push * (-model.steps / len(u)))
     return tried.detach(), ahead.detach()
 

@@ -99,13 +99,13 @@ class Model:
     def clock(self, date: Tensor) -> Tensor:
         return (date.double() * self.dt).to(REAL)
 
-    def motion(self, date: Tensor, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+    def motion(self, date: Tensor, x: Tensor, u: Tensor, stride: int = 1) -> tuple[Tensor, Tensor]:
         """The mean of the next state, and the diffusion, (n, d, m) or (d, m)."""
         arguments = self.clock(date), x[:, : self.visible], u
         drift, sigma = self.call("drift", *arguments), self.call("diffusion", *arguments)
         if self.cvar:
             drift, sigma = pad(drift, (0, 1)), pad(sigma, (0, 0, 0, 1))
-        return x.add(drift, alpha=self.dt), sigma
+        return x.add(drift, alpha=stride * self.dt), sigma
 
     def final(self, name: str, x: Tensor) -> Tensor:
         """F for "reward" and G for "cost"."""

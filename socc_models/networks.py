@@ -30,7 +30,7 @@ def new_weights(model: Model, width: int, plain: int, gates: int, form: tuple[in
     context = draws.normal(4 + WAVES, width) * 0.5
     context[4:] *= 0.2
     states = draws.normal(model.states + 2, width) * 0.5
-    states[:-2] /= model.states
+    states[:-2] /= model.states ** T('i1', 0.25)
     states[-2:] *= 0.3
     return {
         "first": torch.cat([context, states]),
@@ -50,6 +50,8 @@ class Trunk(nn.Module):
         self.first, self.second, self.third, self.last, self.forms = (
             nn.Parameter(weights[name].detach().clone()) for name in ("first", "second", "third", "last", "forms")
         )
+        states = len(scales.state_mean)
+        self.gain = self.first.new_tensor([states ** -T('g1', 0.75)] * states + [1.0, 1.0])
         self.waves = math.pi * torch.arange(2, WAVES + 2, dtype=REAL, device=self.first.device)
 
     def hidden(self, left: Tensor, alpha: Tensor, z: Tensor, payoff: Tensor) -> Tensor:
@@ -59,7 +61,7 @@ class Trunk(nn.Module):
         basics = torch.stack([torch.ones_like(left), 3 * left - 1.5, 3 * left.sqrt() - 2, 4 * slack - 2], -1)
         context = torch.cat([basics, (left[..., None] * self.waves).cos()], -1)
         state = torch.cat([z, payoff], -1)
-        state = state * (1 + state.square() / 25).rsqrt()  # far states saturate instead of extrapolating
+        state = state * self.gain * (1 + state.square() / 25).rsqrt()  # far states saturate
         on_context, on_state = self.first.split([context.shape[-1], state.shape[-1]])
         layer = silu(context @ on_context + state @ on_state)
         return silu(silu(layer @ self.second) @ self.third) @ self.last
@@ -82,7 +84,7 @@ class Policy(Trunk):
         outputs = self.hidden((model.steps - date) / model.steps, alpha, z, payoff)
         plain, gates = outputs.split([model.controls.size, FORMS], -1)
         linear = (z @ self.forms).unflatten(-1, (FORMS, -1))
-        shift = plain + (gates[..., None] * linear).sum(-2) / math.sqrt(model.states)
+        shift = plain + (gates[..., None] * linear).sum(-2) / model.states ** T('g3', 0.5)
         return torch.addcmul(self.scales.control_mean, self.scales.control_spread, shift)
 
     def forward(self, model: Model, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
@@ -92,7 +94,6 @@ class Policy(Trunk):
 class Critic(Trunk):
     """(reward, cost) to go = (F, G) + sqrt(time left) (gated sum of 1, F, G and quadratic forms of x).
 
-    One output is the objective J itself, which stays smooth in alpha where reward and cost jump.
     A `smooth` critic is for losses that differentiate twice, which would miss the kinks of F and G: it
     sees neither before the horizon, and must learn to meet them there.
     """
@@ -125,12 +126,9 @@ class Critic(Trunk):
         gates = self.hidden(left, alpha, z, payoff * self.continuous if self.scales.jumps else payoff)
         lifted = pad(z, (0, 1), value=1.0)
         mapped = (lifted @ self.forms.transpose(0, 1).flatten(1)).unflatten(-1, (FORMS, -1))
-        forms = (mapped * lifted[..., None, :]).sum(-1) / z.shape[-1]
+        forms = (mapped * lifted[..., None, :]).sum(-1) / z.shape[-1] ** T('g2', 1.5)
         terms = torch.cat([lifted[..., -1:], payoff, forms], -1)
-        objective, tilt = (gates.unflatten(-1, (-1, 2)).mT * terms[..., None, :]).sum(-1).unbind(-1)
-        if T("rc", 1):
-            return torch.stack([objective, tilt], -1) * self.scales.span
-        return torch.stack([objective + alpha * tilt, (1 - alpha) * tilt - objective], -1) * self.scales.span
+        return (gates.unflatten(-1, (-1, 2)).mT * terms[..., None, :]).sum(-1) * self.scales.unit
 
     def payoff(self, model: Model, x: Tensor) -> Tensor:
         """(F, G). A jump's slope is blurred over part of the spread of the landing points on x's first axis."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -23,23 +23,34 @@ class Step:
     noise: Tensor
     """The Brownian increment, (n, m)."""
     after: Tensor
+    stride: int
 
 
-def rollout(model: Model, act: Act, x: Tensor, draws: Draws, storm: Tensor | float = 1.0) -> Iterator[Step]:
+def rollout(
+    model: Model,
+    act: Act,
+    x: Tensor,
+    draws: Draws,
+    *,
+    storm: Tensor | float = 1.0,
+    strides: Sequence[int] | None = None,
+    differentiable: bool = False,
+) -> Iterator[Step]:
     """Yield the steps from x to the horizon one by one, so that memory does not grow with their number.
 
-    `storm` multiplies the noise, for training paths that should reach far states.
+    For training only: `storm` multiplies the noise, and `strides` takes several dates in each step.
     """
-    for index in range(model.steps):
-        with torch.no_grad():
+    index = 0
+    for stride in strides or [1] * model.steps:
+        with torch.set_grad_enabled(differentiable):
             date = x.new_full((len(x),), index)
-            u, noise = act(date, x), storm * draws.increments(len(x))
-            mean, sigma = model.motion(date, x, u)
+            u, noise = act(date, x), storm * stride**0.5 * draws.increments(len(x))
+            mean, sigma = model.motion(date, x, u, stride)
             after = mean + diffuse(sigma, noise)
         if not after.sum().isfinite():
             model.blame(date, x, u)
-        yield Step(index, date, x, u, noise, after)
-        x = after
+        yield Step(index, date, x, u, noise, after, stride)
+        x, index = after, index + stride
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,7 @@ class Paths:
 
 def earned(model: Model, step: Step) -> Tensor:
     """The (n, 2) reward and cost of one step; the last step's include F and G."""
-    gain = model.running(step.date, step.x, step.u)
+    gain = model.running(step.date, step.x, step.u) * step.stride
     if not gain.sum().isfinite():
         model.blame(step.date, step.x, step.u)
     if step.index == model.steps - 1:

@@ -20,6 +20,8 @@ class Scales:
     control_spread: Tensor
     span: Tensor
     """How far reward and cost range along the frontier."""
+    unit: Tensor
+    """The usual size of what a critic adds to F and G."""
     threshold_range: Tensor
     """Where a CVaR limit's threshold is sought."""
     floor: float

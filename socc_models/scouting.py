@@ -63,10 +63,10 @@ def scout(job: Job) -> Network:
         old = improve(trial, lesson, network).scales
         new, far_enough = rescale(job, network)
         if T("v", 0):
-            print("scout", warm, new.span.tolist(), new.floor, new.state_spread[:3].tolist(), new.control_spread[:3].tolist(), new.jumps, network.history[-1])
+            print("scout", warm, new.span.tolist(), new.floor, new.state_spread[:3].tolist(), new.unit.tolist(), new.jumps, network.history[-1])
         settled = warm and far_enough and near(old.span, new.span, 1.5)
         warm = near(old.state_spread, new.state_spread, 2) and near(old.control_spread, new.control_spread, 4)
-        warm &= near(old.payoff_spread, new.payoff_spread, 3) and near(old.span, new.span, 5)
+        warm &= near(old.payoff_spread, new.payoff_spread, 3) and near(old.unit, new.unit, 3)
         if warm:  # the inputs keep their meaning, so the weights are worth keeping
             kept = replace(old, span=new.span, floor=new.floor, jumps=new.jumps, threshold_range=new.threshold_range)
             network = network.copy(kept)
@@ -118,7 +118,8 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
     x = begin(model, network, job.draws.starts(PATHS).repeat(RUNGS, 1), alpha)
     act = partial(network.actor, model, alpha=alpha)
     seen = survey(job, act, x)
-    means = outcomes(model, network.critic, act, x, alpha, job.draws).view(RUNGS, PATHS, 2).mean(1)
+    totals = outcomes(model, network.critic, act, x, alpha, job.draws)
+    means = totals.view(RUNGS, PATHS, 2).mean(1)
     gains = (means - means[-1]).clamp(min=0)
     span, price, reached = gains.amax(0), 0.0, True
     if model.problem.max_budget is not None:
@@ -133,7 +134,9 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
     tilt = price * float(span[COST] / span[REWARD])
     # A frontier that has gone flat short of max_budget is close to its unconstrained end.
     floor = min(tilt / (1 + tilt), 0.6) if reached or tilt > 0.08 else 0.0
-    return measure(model, seen, span.to(REAL), floor, 0.3 * scales.control_spread, RUNGS), reached or not floor
+    new = measure(model, seen, span.to(REAL), floor, 0.3 * scales.control_spread, RUNGS)
+    added = (totals - model.terminal(x)).abs().median(0).values.to(REAL)
+    return replace(new, unit=(3 * added).clamp(0.02 * new.span, new.span.maximum(added / 3))), reached or not floor
 
 
 def trim(gains: Tensor, prices: list[float], room: float) -> tuple[Tensor, float]:
@@ -166,7 +169,7 @@ def measure(model: Model, seen: Survey, span: Tensor, floor: float, least_spread
     payoff_mean = payoffs.double().mean(0).to(REAL)
     return Scales(
         state_mean, state_spread, payoff_mean, spread_of(payoffs), seen.controls.mean(0), control_spread,
-        span, thresholds, floor, find_jumps(model, seen),
+        span, span, thresholds, floor, find_jumps(model, seen),
     )  # fmt: skip
 
 

@@ -42,6 +42,7 @@ class Matrix:
         grad, self.weight.grad = self.weight.grad, None
         if grad is None:
             return
+        grad = grad.nan_to_num_(0, 0, 0)
         self.rows.lerp_(grad @ grad.mT, 1 - MEMORY)
         self.columns.lerp_(grad.mT @ grad, 1 - MEMORY)
         if refresh:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from socc_models.batches import Batch, Shares, batches
+from socc_models.batches import Batch, Shares, balance, batches
 from socc_models.bellman import blame_look_ahead, look_ahead, pde_residual
 from socc_models.improvement import find_ties, policy_gradient
 from socc_models.model import Model
@@ -50,7 +50,7 @@ class Lesson:
 
 def fit(job: Job, lesson: Lesson, upstream: Network, start_from: Critic) -> Network:
     """A critic for the upstream policy, which stays as it is."""
-    smooth = job.settings["loss"] == "pde"
+    smooth = job.settings.get("loss") == "pde"
     critic = Critic(dict(start_from.named_parameters()), start_from.scales, smooth)
     if smooth != start_from.smooth:
         critic = Critic.new(job.model, critic.scales, len(critic.second), job.draws, smooth)
@@ -81,11 +81,11 @@ def train(job: Job, lesson: Lesson, network: Network, critic: Critic, improve: b
             with torch.no_grad():
                 u = network.actor(model, batch.date, batch.x, batch.alpha)
                 ahead = None if critic.smooth else look_ahead(model, critic, batch.date, batch.x, u, batch.alpha, draws)
-        loss = pde_loss(job, lesson, critic, batch, u) if ahead is None else euler_loss(job, lesson, critic, batch, ahead)
+        loss = pde_loss(job, lesson, critic, batch, u) if ahead is None else euler_loss(job, lesson, critic, batch, u, ahead)
         if not loss.isfinite():
             blame_look_ahead(model, critic, batch.date, batch.x, u, draws)
         loss.backward()  # type: ignore[no-untyped-call]
-        rate = job.settings["learning_rate"] * min(iteration / 20, 1) * (1.002 - done) ** T("lrpow", 1.0)
+        rate = job.settings["learning_rate"] * schedule(iteration, total)
         fitting.step(rate)
         acting.step(rate * T("prate", 0.7))
         losses.append(loss.detach())
@@ -97,7 +97,12 @@ def train(job: Job, lesson: Lesson, network: Network, critic: Critic, improve: b
     return history
 
 
-def euler_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, ahead: Tensor) -> Tensor:
+def schedule(iteration: int, total: int) -> float:
+    """The share of the full learning rate: a short warm-up, then straight down to nothing."""
+    return min(iteration / 20, 1) * (1 - (iteration - 1) / total)
+
+
+def euler_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, u: Tensor, ahead: Tensor) -> Tensor:
     """Regress the critic on itself plus the residuals further down its path, with those held fixed.
 
     Their plain sum is the critic's whole error; fading it trades a little of that for less noise.
@@ -105,8 +110,13 @@ def euler_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, ahead: Te
     value = critic(job.model, batch.date, batch.x, batch.alpha)
     with torch.no_grad():
         order = torch.arange(len(batch.block), dtype=value.dtype, device=value.device)
+        calm = torch.ones_like(batch.alpha)
+        if T("calm", 3.0):
+            size = ((value - job.model.terminal(batch.x)).abs() + job.model.running(batch.date, batch.x, u).abs() * job.model.steps / 4)
+            size = (size * mixes(lesson, critic, batch.alpha).abs()).sum((0, 2))
+            calm = 1 / (1 + (size / (T("calm", 3.0) * size.median() + T('calm0', 0.3))) ** 2) ** T("calmp", 1.0)
         fading = (lesson.fade ** (order - order[:, None]).abs()).triu() * batch.block
-        target = value + (fading @ (ahead - value).view(len(order), -1)).view(-1, 2)
+        target = value + (fading @ ((ahead - value) * calm[:, None]).view(len(order), -1)).view(-1, 2)
         if lesson.edge:
             pinned = (batch.alpha == 1).nonzero()[:, 0]
             if len(pinned):
@@ -131,7 +141,8 @@ def pde_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, u: Tensor) 
 
 def mixes(lesson: Lesson, critic: Critic, alpha: Tensor) -> Tensor:
     """(1 or 2, n, 2): the combinations of reward and cost that are fitted. J counts most."""
-    span = critic.scales.span
+    unit = critic.scales.unit
     if lesson.column is not None:
-        return torch.diag(1 / span)[lesson.column].expand(1, len(alpha), 2)
-    return torch.stack([critic.scales.weights(alpha), (T("tilt", 0.5) / span).expand(len(alpha), 2)])
+        return torch.diag(1 / unit)[lesson.column].expand(1, len(alpha), 2)
+    objective = critic.scales.weights(alpha) * balance(critic.scales, alpha)[:, None]
+    return torch.stack([objective, (T("tilt", 0.5) / unit).expand(len(alpha), 2)])

@@ -14,6 +14,7 @@ from torch import Tensor
 from socc_models.batches import whole_frontier
 from socc_models.model import Model
 from socc_models.networks import Network
+from socc_models.polish import polish
 from socc_models.samples import Draws
 from socc_models.scouting import scout
 from socc_models.training import Job, Lesson, improve
@@ -27,7 +28,8 @@ def near_boundary(draws: Draws, n: int) -> Tensor:
 
 
 def train(job: Job) -> Network:
-    return improve(job, Lesson(near_boundary, dither=T("dither", 1.0)), scout(job))
+    network = improve(job, Lesson(near_boundary, dither=T("dither", 1.0)), scout(job))
+    return polish(job, network, near_boundary)
 
 
 def least_cost_control(model: Model, network: Network, date: Tensor, x: Tensor) -> Tensor:

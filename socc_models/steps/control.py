@@ -18,6 +18,7 @@ from torch import Tensor
 from socc_models.batches import begin, whole_frontier
 from socc_models.model import COST, REAL, Model
 from socc_models.networks import Network
+from socc_models.polish import polish
 from socc_models.rollout import rollout
 from socc_models.steps.boundary_control import least_cost_control
 from socc_models.steps.boundary_value import edge
@@ -31,7 +32,7 @@ REACH_PATHS = 8192
 
 def train(job: Job, boundary_control: Network, boundary: Network, boundary_value: Network) -> Network:
     lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), dither=T("dither4", 0.5))
-    network = improve(job, lesson, boundary_control.copy(boundary_control.scales))
+    network = polish(job, improve(job, lesson, boundary_control.copy(boundary_control.scales)), whole_frontier)
     network.reach = reach(job, network)
     return network
 
