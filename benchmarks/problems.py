@@ -1,0 +1,116 @@
+"""Problems unlike the catalogue's, each with one state and one control, so that a grid is their reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.judge import PATHS, GridJudge
+from benchmarks.references import Array, solve_on_grid, stretched_grid
+from socc_models import Box, Problem
+
+
+@dataclass(frozen=True)
+class Case:
+    problem: Problem
+    starts: list[float]
+    states: Array
+    multipliers: Array
+
+    def judge(self, tiny: bool = False) -> GridJudge:
+        thinning, controls, paths = (4, 13, 512) if tiny else (1, 61, PATHS)
+        grid = solve_on_grid(self.problem, self.states[::thinning], self.multipliers[::thinning], controls)
+        return GridJudge(self.problem, grid, [[start] for start in self.starts], paths)
+
+
+def harvest() -> Case:
+    """A fishery with seasonal growth and prices, on a budget for time spent below a safe stock."""
+
+    def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        growth = 1 + 0.6 * torch.sin(2 * math.pi * t[:, None])
+        return x.relu() * (growth * (1 - x) - u)
+
+    def profit(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        price = 1 + 0.3 * torch.cos(2 * math.pi * t)
+        return price * u[:, 0] * x[:, 0] - 0.15 * u[:, 0] ** 2
+
+    problem = Problem(
+        horizon=3.0,
+        steps=24,
+        initial=Box([0.5], [1.0]),
+        controls=Box([0.0], [1.5]),
+        drift=drift,
+        diffusion=lambda t, x, u: 0.25 * x[:, :, None],
+        reward=lambda x: 0.3 * x[:, 0],
+        running_reward=profit,
+        cost=lambda x: x.new_zeros(len(x)),
+        running_cost=lambda t, x, u: (0.6 - x[:, 0]).relu(),
+    )
+    return Case(problem, [0.8, 0.55], stretched_grid(0.01, 3, 0.6, 0.3, 241), np.geomspace(0.03, 1e3, 55))
+
+
+def reinsurance() -> Case:
+    """The share of claims that an insurer keeps, within a probability of ruin. Ruin is for good."""
+    problem = Problem(
+        horizon=2.0,
+        steps=20,
+        initial=Box([0.6], [1.2]),
+        controls=Box([0.2], [1.0]),
+        drift=lambda t, x, u: (0.5 * u - 0.2) * (x > 0),
+        diffusion=lambda t, x, u: (0.8 * u * (x > 0))[:, :, None],
+        reward=lambda x: x[:, 0],
+        cost=lambda x: (x[:, 0] <= 0).to(x),
+    )
+    return Case(problem, [1.0, 0.7], stretched_grid(-1, 8, 0, 0.3, 281), np.geomspace(0.03, 1e3, 55))
+
+
+def inventory(unit: float = 1e-4, price: float = 0.01) -> Case:
+    """The cheapest production for a demand that peaks, on a budget for |stock|, all in tiny units."""
+
+    def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        return u - unit * (1 + 0.8 * torch.sin(math.pi * t[:, None]))
+
+    problem = Problem(
+        horizon=2.0,
+        steps=20,
+        initial=Box([-0.3 * unit], [0.5 * unit]),
+        controls=Box([0.0], [2 * unit]),
+        drift=drift,
+        diffusion=lambda t, x, u: x.new_full((1, 1), 0.4 * unit),
+        reward=lambda x: 0.8 * price * x[:, 0],
+        running_reward=lambda t, x, u: -price * u[:, 0] ** 2 / unit,
+        cost=lambda x: x[:, 0].abs(),
+        running_cost=lambda t, x, u: x[:, 0].abs(),
+    )
+    states = unit * stretched_grid(-5, 3, 0, 0.5, 241)
+    return Case(problem, [0.2 * unit, -0.2 * unit], states, price * np.geomspace(3e-3, 100, 55))
+
+
+def double_well() -> Case:
+    """Push a particle over a barrier into the other well, on a budget of energy."""
+    problem = Problem(
+        horizon=2.0,
+        steps=25,
+        initial=Box([-1.2], [-0.6]),
+        controls=Box([-0.5], [2.0]),
+        drift=lambda t, x, u: x - x.clamp(-3, 3) ** 3 + u,
+        diffusion=lambda t, x, u: x.new_full((1, 1), 0.5),
+        reward=lambda x: -((x[:, 0] - 1) ** 2),
+        cost=lambda x: x.new_zeros(len(x)),
+        running_cost=lambda t, x, u: u[:, 0] ** 2,
+        max_budget=2.5,
+    )
+    return Case(problem, [-1.0, -0.7], np.linspace(-2.6, 2.6, 261), np.geomspace(0.01, 100, 65))
+
+
+CASES: dict[str, Callable[[], Case]] = {
+    "harvest": harvest,
+    "reinsurance": reinsurance,
+    "inventory": inventory,
+    "double-well": double_well,
+}
