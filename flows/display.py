@@ -32,15 +32,14 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     Console(file=STANDARD_OUTPUT, width=None if STANDARD_OUTPUT.isatty() else 1000).print(grid)
 
 
-def estimate(figure: Mapping[str, float]) -> str:
-    return f"{figure['mean']:.6g} ± {figure['stderr']:.2g}"
-
-
 def show_solve(result: Mapping[str, Any]) -> None:
+    from socc_models import Estimate
+    from socc_models.evaluation.numerals import with_error
+
     say("", result["headline"], *(f"Warning: {warning}" for warning in result["warnings"]), "")
     rows: list[Sequence[object]] = [("verdict", result["verdict"])]
     if plan := result["plan"]:
-        rows += [("reward", estimate(plan["reward"])), ("cost", estimate(plan["cost"]))]
+        rows += [(name, with_error(Estimate(**plan[name]))) for name in ("reward", "cost")]
         rows += [("budget", plan["budget"]), ("shadow price", plan["shadow_price"])]
     table([*rows, ("least budget", result["least_budget"]), ("run", result["run_id"])])
     say(f"report        {result['report']}")  # on one line whatever its length, so that it can be clicked

@@ -199,7 +199,8 @@ def ui(port: int | None, browser: bool) -> None:
     store = open_store()
 
     def show(server: str) -> None:
-        say(address := f"{server.rstrip('/')}/#/experiments/{store.experiment}/runs")
+        page = f"experiments/{store.experiment}/runs?workflowType=machine_learning"
+        say(address := f"{server.rstrip('/')}/#/{page}")
         if browser and sys.stdout.isatty():
             webbrowser.open(address)
 

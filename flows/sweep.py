@@ -9,7 +9,7 @@ from typing import Any
 
 from prefect import flow, runtime
 from prefect.futures import PrefectFuture
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from socc.flows.solve import mark_crashed
 from socc.tasks import records as tag

@@ -63,9 +63,7 @@ def _save_model(policy: Policy, path: Path, run_id: str, summary: dict[str, Any]
     example |= {} if policy.key else {columns.BUDGET: summary["least_budget"]}
     with scratch() as folder:
         policy.save(folder / MODEL)
-        (loader := folder / "socc" / "tasks").mkdir(parents=True)
-        for module in ("__init__", "definition", "errors", "files", "policy", "sources"):
-            shutil.copy(Path(__file__).with_name(f"{module}.py"), loader)
+        shutil.copytree(Path(__file__).parent, folder / "socc" / "tasks")
         mlflow.pyfunc.save_model(
             str(path),
             loader_module=columns.__name__,

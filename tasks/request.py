@@ -111,7 +111,7 @@ class Request:
 
     def start(self, store: Store, parent: str | None = None, title: str | None = None) -> str:
         """Open the solve's run and store the request in it, where each task will read it."""
-        params = {"problem": self.definition.name, "effort": self.effort}
+        params: dict[str, object] = {"problem": self.definition.name, "effort": self.effort}
         params |= {"seed": self.settings["samples"]["seed"]} | _prefixed(
             "model", self.definition.parameters()
         )

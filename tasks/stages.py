@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mlflow.entities import Dataset, DatasetInput, InputTag
+from mlflow.exceptions import MlflowException
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
@@ -101,7 +102,10 @@ def _log_datasets(store: Store, run_id: str, samples: Record, uses: list[str]) -
         )
         for use in uses
     ]
-    store.client.log_inputs(run_id, datasets)
+    try:
+        store.client.log_inputs(run_id, datasets)
+    except MlflowException:  # two runs may race to register one dataset; it is there now
+        store.client.log_inputs(run_id, datasets)
 
 
 class LossCurve:

@@ -75,7 +75,7 @@ def test_mlflow_holds_a_child_for_each_stage_with_its_curve_weights_source_and_u
 def test_the_same_command_reuses_every_stage_and_prefect_sees_seven_tasks(copy, prefect_url):
     shown = copy.run("solve", "drift.py", *BRIEFLY)
     assert [line.split() for line in shown.stderr.splitlines()[1:]] == [[name, "reused"] for name in ALL]
-    assert f"{copy.result['plan']['reward']['mean']:.6g} ±" in shown.stdout
+    assert copy.result["headline"] in shown.stdout
     latest, first = copy.json("runs")["runs"]
     assert (first["run_id"], latest["status"], latest["reward"]) == (copy.run_id, "FINISHED", first["reward"])
 

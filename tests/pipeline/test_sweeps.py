@@ -9,11 +9,23 @@ from harness import ALL, BRIEFLY, Project, finish, ran, unused_port, wait_until
 
 from socc.tasks.store import Store
 
+# Its drift raises while a stage with a batch of 77 is running.
+FRAGILE = """
+import dataclasses, traceback
+from drift import problem
+
+def drift(t, x, u):
+    stages = [frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "run_stage"]
+    assert all(stage.f_locals["settings"].get("batch") != 77 for stage in stages)
+    return u
+
+problem = dataclasses.replace(problem, drift=drift)
+"""
+
 
 def test_a_local_sweep_shares_stages_and_outlives_its_failures(copy):
     del copy.env["PREFECT_API_URL"]
-    fragile = (copy.folder / "drift.py").read_text().replace("u: u,", "u: u / (len(u) != 77),")
-    (copy.folder / "fragile.py").write_text(fragile)
+    (copy.folder / "fragile.py").write_text(FRAGILE)
     varied = ("--vary", "budget=1,2", "--vary", "value.batch=64,77,=0")
     result = copy.json("sweep", "fragile.py", *BRIEFLY, *varied, "--workers", 2, status=1)
 
