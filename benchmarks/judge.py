@@ -15,18 +15,16 @@ from functools import cache
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.stats import norm
 from torch import Tensor
 
-from benchmarks.references import MULTIPLIERS, Array, GridSolution, riccati
+from benchmarks.references import MULTIPLIERS, Array, GridSolution, _call_prices, riccati
 from socc_models import Problem
 from socc_models.catalogue.regulator import Regulator
 
 Act = Callable[[float, Tensor], Tensor]
 Start = Sequence[float]
 
-PATHS = 8192
-KNOTS = np.linspace(-4, 4, 25)
+PATHS = 4096
 
 
 @dataclass(frozen=True)
@@ -136,14 +134,17 @@ class GridJudge(Judge):
         grid = self.grid
         spent = np.array([np.interp(start[0], grid.states, column) for column in grid.cost[0].T])
         rung = np.abs(spent - budget).argmin()
-        # What is to go is drawn as a broken line in z, level beyond its ends, whose mean is known exactly.
-        ramps = -np.diff(norm.pdf(KNOTS) - KNOTS * norm.sf(KNOTS)) / np.diff(KNOTS)
+        states = torch.tensor(grid.states)
 
         def of_step(date: int, mean: Array, loadings: Array, z: Array) -> Array:
-            landings = mean + loadings.reshape(-1, 1) * KNOTS
-            climbed = ((z - KNOTS[:-1]) / np.diff(KNOTS)).clip(0, 1) - ramps
-            to_go = [np.interp(landings, grid.states, t[date, :, rung]) for t in (grid.reward, grid.cost)]
-            return np.asarray((np.diff(to_go) * climbed).sum(2).T)
+            # What is to go is a broken line, and so a straight one plus a call payoff at each bend.
+            to_go = torch.tensor(np.stack([grid.reward[date, :, rung], grid.cost[date, :, rung]], 1))
+            slopes = to_go.diff(dim=0) / states.diff()[:, None]
+            centre, deviation = torch.tensor(mean), torch.tensor(loadings).reshape(-1, 1)
+            shock, bends = deviation * torch.tensor(z), states[1:-1]
+            prices = _call_prices(centre[:, 0], deviation[:, 0].square().expand(len(z)), bends)
+            profits = (centre + shock - bends).relu_().sub_(prices)
+            return (shock * slopes[0] + profits @ slopes.diff(dim=0)).numpy()
 
         return of_step
 

@@ -24,7 +24,8 @@ class Case:
 
     def judge(self, tiny: bool = False) -> GridJudge:
         thinning, controls, paths = (4, 13, 512) if tiny else (1, 61, PATHS)
-        grid = solve_on_grid(self.problem, self.states[::thinning], self.multipliers[::thinning], controls)
+        states, multipliers = self.states[::thinning].copy(), self.multipliers[::thinning]
+        grid = solve_on_grid(self.problem, states, multipliers, controls)
         return GridJudge(self.problem, grid, [[start] for start in self.starts], paths)
 
 
