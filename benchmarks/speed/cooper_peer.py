@@ -7,34 +7,37 @@ from functools import partial
 from itertools import pairwise, product
 from statistics import fmean
 
-import cooper
 import torch
+from cooper.cmp import CMPState, ConstrainedMinimizationProblem
+from cooper.constraints.constraint import Constraint
+from cooper.constraints.constraint_state import ConstraintState
+from cooper.multipliers.multipliers import DenseMultiplier
+from cooper.optim.constrained_optimizers.simultaneous_optimizer import SimultaneousOptimizer
+from cooper.utils.annotations import ConstraintType
 
 from benchmarks.judge import Judge, Score
 from benchmarks.speed.bench import Bench, Curves, Point, Result
 from benchmarks.speed.plain import BATCH, RATES, WIDTH, Policy, annealing, ranked, rollout, starting_box
 from benchmarks.tables import Row, number
 
-DUAL_RATES = (0.1, 0.5)
+DUAL_RATES = (0.02, 0.1)
 CHECKPOINTS = (2.0, 7.0, 18.0)  # seconds a point
 
 
-class Budgeted(cooper.ConstrainedMinimizationProblem):  # type: ignore[misc]
+class Budgeted(ConstrainedMinimizationProblem):
     """Reward and cost are divided by the true spans, so that a multiplier of 1 is a good first guess."""
 
     def __init__(self, judge: Judge, policy: Policy, point: Point, device: torch.device) -> None:
         super().__init__()
         self.judge, self.policy, self.budget = judge, policy, point[1]
         self.starts = torch.tensor(point[0], device=device).repeat(BATCH, 1)
-        multiplier = cooper.multipliers.DenseMultiplier(init=torch.ones(1), device=device)
-        self.limit = cooper.Constraint(cooper.ConstraintType.INEQUALITY, multiplier=multiplier)
+        multiplier = DenseMultiplier(init=torch.ones(1), device=device)
+        self.limit = Constraint(ConstraintType.INEQUALITY, multiplier=multiplier)
 
-    def compute_cmp_state(self) -> cooper.CMPState:
+    def compute_cmp_state(self) -> CMPState:
         reward, cost, _ = rollout(self.judge.problem, self.policy, self.starts)
-        excess = cooper.ConstraintState(violation=(cost - self.budget)[None] / self.judge.cost_span)
-        return cooper.CMPState(
-            loss=-reward / self.judge.reward_span, observed_constraints={self.limit: excess}
-        )
+        excess = ConstraintState(violation=(cost - self.budget)[None] / self.judge.cost_span)
+        return CMPState(loss=-reward / self.judge.reward_span, observed_constraints={self.limit: excess})
 
 
 def train(
@@ -45,7 +48,7 @@ def train(
     task = Budgeted(judge, policy, point, bench.device)
     primal = torch.optim.Adam(policy.parameters(), rates[0], fused=True)
     dual = torch.optim.SGD(task.dual_parameters(), rates[1], maximize=True)
-    optimizer = cooper.optim.SimultaneousOptimizer(task, primal_optimizers=primal, dual_optimizers=dual)
+    optimizer = SimultaneousOptimizer(task, primal_optimizers=primal, dual_optimizers=dual)
     for last, checkpoint in pairwise([0, *checkpoints]):
         for _ in annealing(bench, [primal, dual], checkpoint - last):
             optimizer.roll()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from benchmarks.speed.bench import Curves
 
@@ -21,7 +22,10 @@ def draw(curves: Curves, path: Path) -> None:
             label = "socc: quick, standard" if method == "socc" else f"{method}: 20 x the time of one point"
             axes.loglog(seconds, errors, "o-", color=COLOURS[method], label=label)
         axes.set(title=problem, xlabel="seconds for 10 budgets at 2 starts")
-        axes.grid(alpha=0.3, which="both", linewidth=0.5)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+            axis.set_major_formatter("{x:g}")
+        axes.grid(alpha=0.3, linewidth=0.5)
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("gap plus overspend, % of the spans")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)

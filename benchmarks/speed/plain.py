@@ -44,14 +44,15 @@ class Policy(Plain):
     def __init__(self, problem: Problem, covered: Box, device: torch.device, extra: int = 0) -> None:
         assert isinstance(problem.controls, Box)
         super().__init__(problem, covered, problem.controls.size + extra, device)
-        self.low, self.high = torch.tensor([problem.controls.low, problem.controls.high], device=device)
+        bounds = torch.tensor([problem.controls.low, problem.controls.high], device=device)
+        self.low, self.high = bounds[0], bounds[1]
         self.extra = extra
 
     def forward(self, t: Tensor, x: Tensor) -> Tensor:
         outputs = super().forward(t, x)
         if not self.extra:
             return self.low.lerp(self.high, outputs.sigmoid())
-        controls, free = outputs.split([len(self.low), self.extra], 1)
+        controls, free = outputs.tensor_split([len(self.low)], 1)
         return torch.cat([self.low.lerp(self.high, controls.sigmoid()), free], 1)
 
 

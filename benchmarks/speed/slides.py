@@ -33,7 +33,7 @@ from socc_models import Box
 
 TIME_SHARES = (0.2, 0.3, 0.5)
 TRIAL = 0.17  # of a step's time, for each candidate in its search
-PENALTIES = (3.0, 30.0)
+PENALTIES = (3.0, 10.0)
 
 
 class Recipe:
