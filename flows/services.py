@@ -153,11 +153,16 @@ def _prefect(folder: Path, kind: str) -> None:
 
 def _dask(folder: Path, workers: str) -> None:
     """Worker processes of one thread each."""
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     import dask
     from distributed import LocalCluster
+    from distributed.utils import get_mp_context
 
     dask.config.set({"distributed.worker.profile.enabled": False})  # it samples stacks 100 times a second
+    # One process imports torch, MLflow and Prefect, and every worker is a fork of it.
+    if len(bytes(folder)) < 70:  # room for its socket, whose path may have 107 bytes
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    get_mp_context().set_forkserver_preload(["distributed", "socc.tasks.stages", "prefect_dask.task_runners"])
     with LocalCluster(
         n_workers=int(workers),
         threads_per_worker=1,
@@ -167,7 +172,6 @@ def _dask(folder: Path, workers: str) -> None:
         worker_dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
         local_directory=folder,
-        preload=["socc.tasks.stages"],
     ) as cluster:
         print(cluster.scheduler_address, flush=True)
         threading.Event().wait()
@@ -202,5 +206,6 @@ SERVICES: dict[str, Callable[..., None]] = {
 }
 
 if __name__ == "__main__":
+    os.environ["TMPDIR"] = sys.argv[1]  # so that what a killed service leaves goes with its folder
     threading.Thread(target=_end_with_parent, args=[Path(sys.argv[1])], daemon=True).start()
     SERVICES[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

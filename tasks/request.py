@@ -62,7 +62,7 @@ class Request:
                 kept[name] = store.verified(run.stages[name], f"the stage {name} of {run}").run_id
         if only is not None and (missing := [name for name in STAGES[only].upstream if name not in kept]):
             raise BadInput(
-                f"{only} needs {missing[0]}, which {run} lacks; `socc solve --from {run.run_id[:8]}` trains it"
+                f"{only} needs {missing[0]}, which {run} lacks; run `socc solve --from {run.run_id[:8]}`"
             )
         return replace(earlier, settings=settings, kept=kept, only=only)._checked()
 

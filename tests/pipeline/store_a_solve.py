@@ -23,7 +23,7 @@ QUESTION = ["--time", "0", "--state", "1.05"]
 
 
 def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 def main(number):
