@@ -1,6 +1,7 @@
 """Tables for other tools, as Parquet or CSV."""
 
 import csv
+import math
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,11 +15,11 @@ from socc.tasks.store import Store
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def as_text(cell: object) -> object:
+def as_cell(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
-    if not (isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)):
-        return cell
-    return f"'{cell}"
+    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
+        return f"'{cell}"
+    return None if isinstance(cell, float) and math.isnan(cell) else cell
 
 
 def read_table(path: Path) -> pa.Table:
@@ -29,9 +30,9 @@ def read_table(path: Path) -> pa.Table:
 def write_csv(table: pa.Table, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(as_text, table.column_names))
+        writer.writerow(map(as_cell, table.column_names))
         for batch in table.to_batches(4096):
-            writer.writerows(map(as_text, row) for row in zip(*batch.to_pydict().values(), strict=True))
+            writer.writerows(map(as_cell, row) for row in zip(*batch.to_pydict().values(), strict=True))
 
 
 def export(store: Store, solve: Record, folder: Path, kind: str) -> dict[str, str]:

@@ -16,10 +16,8 @@ from pathlib import Path
 
 from harness import Project
 
-SOLVE = (
-    "solve fund --effort quick --budget 0.11 --set steps=1 --set iterations=50 --set width=8 --set paths=64"
-)
-QUESTION = ["--time", "0", "--state", "1.05"]
+SETTINGS = ["steps=1", "wealth=1,1", "budget=0.11", "iterations=50", "width=8", "paths=64"]
+QUESTION = ["--time", "0", "--state", "1"]
 
 
 def anonymous(member):
@@ -29,7 +27,7 @@ def anonymous(member):
 def main(number):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder).resolve())
-        result = project.json(*SOLVE.split())
+        result = project.json("solve", "fund", *(f"--set={setting}" for setting in SETTINGS))
         advice = project.json("advise", result["run_id"], *QUESTION)
         expected = {
             "run_id": result["run_id"],
@@ -39,6 +37,8 @@ def main(number):
         }
         (project.folder / "expected.json").write_text(json.dumps(expected))
         shutil.rmtree(project.artifacts(result["run_id"]) / "policy/code")  # today's code is what is tested
+        for report in list(project.folder.rglob("report.html")):  # the bulk, and never read back
+            report.unlink()
         with closing(sqlite3.connect(project.folder / "mlruns/mlflow.db", isolation_level=None)) as database:
             database.execute("UPDATE tags SET value = 'elsewhere 1 0' WHERE key = 'socc.owner'")
             database.execute("VACUUM")

@@ -15,7 +15,7 @@ from socc.tasks.errors import BadInput
 from socc.tasks.files import atomically, scratch, to_json
 from socc.tasks.request import Request
 from socc.tasks.samples import read_paths, write_paths
-from socc.tasks.tables import as_text
+from socc.tasks.tables import as_cell
 from socc_models import ProblemError
 from socc_models.samples import PathSet
 
@@ -108,7 +108,7 @@ def test_samples_come_back_from_parquet_bit_for_bit(shape, seed):
 
 @given(st.text("=+-@ \t\rA1'\","))
 def test_no_text_starts_like_a_formula(text):
-    assert not as_text(text).lstrip().startswith(tuple("=+-@")) and as_text(text).endswith(text)
+    assert not as_cell(text).lstrip().startswith(tuple("=+-@")) and as_cell(text).endswith(text)
 
 
 def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):
