@@ -14,7 +14,7 @@ from socc_models.networks import Network
 from socc_models.rollout import rollout
 from socc_models.samples import Draws
 from socc_models.scales import Scales
-from socc_models.threshold import best_threshold
+from socc_models.threshold import best_threshold, scatter_thresholds
 from socc_models.tune import T
 
 MOST_DATES = T("dates", 32)  # of one path in a batch; with more steps, a date stands for a block of them
@@ -52,14 +52,13 @@ def balance(scales: Scales, alpha: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def begin(model: Model, network: Network, x: Tensor, alpha: Tensor) -> Tensor:
+def begin(model: Model, network: Network, x: Tensor, alpha: Tensor, date: Tensor | None = None) -> Tensor:
     """The starts x as full states: under a CVaR limit, with the threshold that the critic likes best."""
     if model.cvar is None:
         return x
-    scales, date = network.scales, torch.zeros_like(alpha)
-    return best_threshold(
-        scales, x, lambda states: (network.critic(model, date, states, alpha) * scales.weights(alpha)).sum(-1)
-    )
+    scales, date = network.scales, torch.zeros_like(alpha) if date is None else date
+    mix = scales.weights(alpha.clamp(min=0.25))  # near alpha = 0 the objective would take any threshold
+    return best_threshold(scales, x, lambda states: (network.critic(model, date, states, alpha) * mix).sum(-1))
 
 
 def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldness: float) -> Batch:
@@ -79,8 +78,7 @@ def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldnes
         return model.controls.project(u + lean + shake * draws.normal(n, k))
 
     x = begin(model, network, draws.starts(n), detour.where(switch > 0, alpha))
-    if model.cvar:
-        x[:, -1] += boldness * scales.threshold_range.diff() * draws.uniform(n) * draws.normal(n) / 2
+    x = scatter_thresholds(scales, x, draws) if model.cvar else x
     block = x.new_tensor(date_blocks(model))
     dates = block.cumsum(0) - block + (block * draws.uniform(len(block))).floor()
     storm = 1 + T("storm", 0.6) * draws.uniform(n, 1) ** 3

@@ -26,7 +26,7 @@ MARGIN = 1.5  # standard errors by which a plan aims below its budget
 TOLERANCE = 5e-4  # how far, in spans, a budget may lie below the least cost found and count as equal to it
 
 
-def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey) -> Plan:
+def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, most_paths: int) -> Plan:
     span, floor = float(solution.scales.span[COST]), solution.scales.floor
     lowest = max(floor - 0.08, 0.0)  # a start that is unusually cheap may need a little less than the floor
     x = FixedPolicy(solution, guess).full_state(start)
@@ -38,14 +38,14 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey) 
     @cache
     def pilot(alpha: float) -> Estimate:
         """On the same paths for every alpha, so that it is a smooth function to search on."""
-        return Estimate.of(simulate(alpha, PILOT_PATHS, "calibration", "pilot")[:, COST])
+        return Estimate.of(simulate(alpha, min(PILOT_PATHS, most_paths), "calibration", "pilot")[:, COST])
 
     def search(level: float, alpha: float, within: float) -> float:
         return find_root(lambda a: (pilot(a).mean - level) / span, alpha, lowest, within)
 
     alpha = search(budget, guess.alpha, within=0.01)
     needed = PILOT_PATHS * (pilot(alpha).stderr / (PRECISION * span)) ** 2
-    paths = math.ceil(min(max(needed, 4 * PILOT_PATHS), MOST_PATHS))
+    paths = math.ceil(min(max(needed, 4 * PILOT_PATHS), most_paths))
     checked = Estimate.of(simulate(alpha, paths, "calibration", "check")[:, COST])
     pilot_error = pilot(alpha).mean - checked.mean
     alpha = search(budget - MARGIN * checked.stderr + pilot_error, alpha, within=PRECISION / 4)
@@ -56,7 +56,7 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey) 
     foreseen = solution.networks["control"].critic(solution.model, x.new_zeros(1), x, x.new_full((1,), alpha))
     unspent = 0.0 if binding else budget - cost
     key = PlanKey(alpha, guess.threshold, budget - unspent - float(foreseen[0, COST]), unspent)
-    return Plan(solution, key, start, budget, binding, simulate(alpha, max(paths // 2, 4096), "test", "plan"))
+    return Plan(solution, key, start, budget, binding, simulate(alpha, max(paths // 2, 64), "test", "plan"))
 
 
 def find_root(excess: Callable[[float], float], alpha: float, lowest: float, within: float) -> float:

@@ -23,7 +23,7 @@ class Step:
     noise: Tensor
     """The Brownian increment, (n, m)."""
     after: Tensor
-    stride: int
+    stride: int = 1
 
 
 def rollout(

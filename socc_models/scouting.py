@@ -19,6 +19,7 @@ from socc_models.networks import Critic, Network, Policy
 from socc_models.rollout import Act, earned, rollout
 from socc_models.scales import Scales
 from socc_models.sets import Simplex
+from socc_models.threshold import scatter_thresholds
 from socc_models.training import Job, Lesson, improve
 from socc_models.tune import T
 
@@ -63,7 +64,7 @@ def scout(job: Job) -> Network:
         old = improve(trial, lesson, network).scales
         new, far_enough = rescale(job, network)
         if T("v", 0):
-            print("scout", warm, new.span.tolist(), new.floor, new.state_spread[:3].tolist(), new.unit.tolist(), new.jumps, network.history[-1])
+            print("scout", warm, new.span.tolist(), new.floor, new.state_spread[:3].tolist(), new.unit.tolist(), new.threshold_range.tolist(), new.jumps, network.history[-1])
         settled = warm and far_enough and near(old.span, new.span, 1.5)
         warm = near(old.state_spread, new.state_spread, 2) and near(old.control_spread, new.control_spread, 4)
         warm &= near(old.payoff_spread, new.payoff_spread, 3) and near(old.unit, new.unit, 3)
@@ -86,7 +87,7 @@ def first_guess(job: Job) -> Scales:
     model, draws, n = job.model, job.draws, RUNGS * PATHS
     x, home = draws.starts(n), model.controls.home
     if model.cvar:
-        x = torch.cat([x, model.cvar.loss(x).reshape(-1, 1)], 1)
+        x = torch.cat([x, model.call("cost", x)[:, None]], 1)
 
     def wander(spread: Tensor) -> Survey:
         u = model.controls.project(home + spread * draws.normal(n, len(home)))
@@ -103,10 +104,14 @@ def first_guess(job: Job) -> Scales:
         except TrainingError:  # if overflow was not the cause, the last survey raises it again
             pass
         spread = spread / 3
-    seen = wander(spread)
+    seen, thresholds = wander(spread), spread.new_zeros(2)
+    if model.cvar:
+        thresholds = threshold_range(model, seen.final)
+        x[:, -1] = torch.lerp(*thresholds, draws.uniform(n))
+        seen = wander(spread)
     span = spread_of(seen.totals)
-    scales = measure(model, seen, span, 0.0 if model.problem.max_budget is None else 0.3, spread, rungs=1)
-    return replace(scales, control_mean=home, control_spread=spread)
+    scales = measure(model, seen, span, 0.0 if model.problem.max_budget is None else 0.3, spread)
+    return replace(scales, control_mean=home, control_spread=spread, threshold_range=thresholds)
 
 
 @torch.no_grad()
@@ -117,7 +122,7 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
     alpha = ladder.repeat_interleave(PATHS)
     x = begin(model, network, job.draws.starts(PATHS).repeat(RUNGS, 1), alpha)
     act = partial(network.actor, model, alpha=alpha)
-    seen = survey(job, act, x)
+    seen = survey(job, act, scatter_thresholds(scales, x, job.draws) if model.cvar else x)
     totals = outcomes(model, network.critic, act, x, alpha, job.draws)
     means = totals.view(RUNGS, PATHS, 2).mean(1)
     gains = (means - means[-1]).clamp(min=0)
@@ -134,9 +139,23 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
     tilt = price * float(span[COST] / span[REWARD])
     # A frontier that has gone flat short of max_budget is close to its unconstrained end.
     floor = min(tilt / (1 + tilt), 0.6) if reached or tilt > 0.08 else 0.0
-    new = measure(model, seen, span.to(REAL), floor, 0.3 * scales.control_spread, RUNGS)
+    new = measure(model, seen, span.to(REAL), floor, 0.3 * scales.control_spread)
+    if model.cvar:
+        # The range only grows: a policy takes risks right up to its threshold, so confirms any that it is given.
+        ends = [scales.threshold_range, *(threshold_range(model, final) for final in seen.final.split(PATHS))]
+        new = replace(new, threshold_range=torch.stack(torch.cat(ends).aminmax()))
     added = (totals - model.terminal(x)).abs().median(0).values.to(REAL)
+    added = new.span * T('cu', 1.0) if model.cvar else added
     return replace(new, unit=(3 * added).clamp(0.02 * new.span, new.span.maximum(added / 3))), reached or not floor
+
+
+def threshold_range(model: Model, final: Tensor) -> Tensor:
+    """From the median loss to well past the value at risk, on these paths."""
+    assert model.cvar is not None
+    losses = model.call("cost", final[:, : model.visible])
+    median, at_risk = losses.quantile(losses.new_tensor([0.5, max(model.cvar.level, 0.6)]))
+    lowest = median.minimum(losses.quantile(model.cvar.level))
+    return torch.stack([lowest, at_risk + 0.3 * (at_risk - median)])
 
 
 def trim(gains: Tensor, prices: list[float], room: float) -> tuple[Tensor, float]:
@@ -151,25 +170,17 @@ def trim(gains: Tensor, prices: list[float], room: float) -> tuple[Tensor, float
     return gains.new_tensor([reward, room]), float(1 / inverse)
 
 
-def measure(model: Model, seen: Survey, span: Tensor, floor: float, least_spread: Tensor, rungs: int) -> Scales:
+def measure(model: Model, seen: Survey, span: Tensor, floor: float, least_spread: Tensor) -> Scales:
     states, payoffs = torch.cat([seen.states, seen.final]), model.terminal(seen.final)
     away = (seen.controls - model.controls.home).square().mean(0).sqrt()
     control_spread = seen.controls.std(0).maximum(0.25 * away).maximum(least_spread)
     if isinstance(model.problem.controls, Simplex):
         control_spread = control_spread.amax().expand_as(control_spread).clone()
     state_mean, state_spread = states.double().mean(0).to(REAL), spread_of(states)
-    thresholds = span.new_zeros(2)
-    if model.cvar:
-        losses = model.call("cost", seen.final[:, :-1])
-        at_risk = losses.view(rungs, -1).quantile(model.cvar.level, dim=1)
-        by_start = spread_of(model.call("cost", seen.states[: len(losses), :-1]), otherwise=0.0)
-        margin = 2 * by_start + (0.5 if rungs > 1 else 2) * spread_of(losses)
-        thresholds = torch.stack([at_risk.min() - margin, at_risk.max() + margin])
-        state_mean[-1], state_spread[-1] = thresholds.mean(), thresholds.diff()[0] / 4
     payoff_mean = payoffs.double().mean(0).to(REAL)
     return Scales(
         state_mean, state_spread, payoff_mean, spread_of(payoffs), seen.controls.mean(0), control_spread,
-        span, span, thresholds, floor, find_jumps(model, seen),
+        span, span, span.new_zeros(2), floor, find_jumps(model, seen),
     )  # fmt: skip
 
 

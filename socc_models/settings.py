@@ -28,11 +28,11 @@ def defaults(effort: str, seed: int) -> dict[str, Settings]:
 
     return {
         "samples": {"seed": seed},
-        "boundary_control": training(T("n1", 2500), T("lr1", 8e-3)) | {"width": width, "scouting": 120 if multiple < 1 else 200},
-        "boundary": training(T("n2", 1000), T("lr2", 3e-3)) | {"loss": "euler"},
-        "boundary_value": training(T("n3", 700), T("lr2", 3e-3)) | {"loss": "euler"},
+        "boundary_control": training(T("n1", 2000), T("lr1", 8e-3)) | {"width": width, "scouting": 120 if multiple < 1 else 200},
+        "boundary": training(T("n2", 900), T("lr2", 3e-3)) | {"loss": "euler"},
+        "boundary_value": training(T("n3", 500), T("lr2", 3e-3)) | {"loss": "euler"},
         "control": training(T("n4", 2500), T("lr4", 6e-3)),
-        "value": training(T("n5", 1000), T("lr5", 3e-3)) | {"loss": "euler"},
+        "value": training(T("n5", 2000), T("lr5", 3e-3)) | {"loss": "euler"},
         "evaluation": {"seed": seed, "paths": 8192, "start": None, "budget": None},
     }
 

@@ -10,12 +10,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from socc_models.batches import begin
 from socc_models.errors import ProblemError
 from socc_models.identity import check_same_problem, save_identity
 from socc_models.model import COST, REAL, Model, pick_device
 from socc_models.networks import Network
 from socc_models.plan import FixedPolicy, Plan, PlanKey
-from socc_models.planning import make_plan
+from socc_models.planning import MOST_PATHS, make_plan
 from socc_models.problem import Problem
 from socc_models.queries import Numbers, as_budgets, as_date, as_start, as_states, in_chunks
 from socc_models.samples import Draws, Samples, draw_samples
@@ -84,15 +85,18 @@ class Solution:
         return self._value(date, x, p.maximum(ends[:, COST]), ends).to(REAL).where(viable, -math.inf)
 
     @torch.no_grad()
-    def plan(self, start: Numbers, budget: float) -> Plan:
-        """The policy from one start at t = 0 whose simulated cost meets the budget."""
+    def plan(self, start: Numbers, budget: float, *, paths: int = MOST_PATHS) -> Plan:
+        """The policy from one start at t = 0 whose simulated cost meets the budget.
+
+        It simulates as many paths as its precision needs, and at most `paths` in one run.
+        """
         start, largest = as_start(self.model, start), self.problem.max_budget
         date, x, p = self._budgeted_point(0.0, start, budget)
         if not p.isfinite() or (largest is not None and float(p) > largest + 1e-6 * abs(largest)):
             limit = "finite" if largest is None else f"at most max_budget, {largest:g}"
             raise ProblemError(f"a budget of {float(p):g} is outside the range solved: it must be {limit}")
         guess = PlanKey(float(self._alpha(date, x, p)), float(x[0, -1]) if self.model.cvar else None)
-        return make_plan(self, start, float(p), guess)
+        return make_plan(self, start, float(p), guess, paths)
 
     def policy(self, key: PlanKey) -> FixedPolicy:
         """The policy of an earlier plan, from its `key`, with no simulation."""
@@ -158,7 +162,11 @@ class Solution:
 
         best = best_threshold(self.scales, cheapest[:, :-1], merit)
         better = merit(best[None]) > merit(cheapest[None])
-        return best.where(better.T, cheapest)
+        # Where the budget is slack every threshold earns the same: take the one that makes the bound tight.
+        boldest = torch.full_like(date, self.scales.floor)
+        tight = begin(self.model, self.networks["value"], cheapest[:, :-1], boldest, date)
+        slack = self.networks["value"].critic(self.model, date, tight, boldest)[:, COST] <= p
+        return tight.where(slack[:, None], best.where(better.T, cheapest))
 
     def _edge(self, date: Tensor, x: Tensor) -> Tensor:
         nets = self.networks

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from socc_models.samples import Draws
 from socc_models.scales import Scales
 
 GRID = 25
@@ -25,3 +26,10 @@ def best_threshold(scales: Scales, x: Tensor, merit: Callable[[Tensor], Tensor])
         states = torch.cat([x.expand(GRID, -1, -1), tried[..., None]], -1)
         best, reach = tried.gather(0, merit(states).argmax(0, keepdim=True)), reach * 2 / (GRID - 1)
     return torch.cat([x, best.T], 1)
+
+
+def scatter_thresholds(scales: Scales, x: Tensor, draws: Draws) -> Tensor:
+    """For training: mostly near the given thresholds, but anywhere often enough to find better ones."""
+    low, high = scales.threshold_range
+    pull = (1.15 * draws.uniform(len(x), 1)).clamp(max=1).square()
+    return torch.cat([x[:, :-1], x[:, -1:].lerp(low.lerp(high, draws.uniform(len(x), 1)), pull)], 1)

@@ -44,6 +44,7 @@ class Lesson:
     dither: float = 0.0
     """Noise on the control early on, in spreads, so that it feels past flat stretches and kinks."""
     boldness: float = T("bold", 0.5)
+    tilt: float = 0.5
     per_rollout: int = 32
     fade: float = T("fade", 0.8)
 
@@ -111,10 +112,10 @@ def euler_loss(job: Job, lesson: Lesson, critic: Critic, batch: Batch, u: Tensor
     with torch.no_grad():
         order = torch.arange(len(batch.block), dtype=value.dtype, device=value.device)
         calm = torch.ones_like(batch.alpha)
-        if T("calm", 3.0):
+        if T("calm", 15.0):
             size = ((value - job.model.terminal(batch.x)).abs() + job.model.running(batch.date, batch.x, u).abs() * job.model.steps / 4)
             size = (size * mixes(lesson, critic, batch.alpha).abs()).sum((0, 2))
-            calm = 1 / (1 + (size / (T("calm", 3.0) * size.median() + T('calm0', 0.3))) ** 2) ** T("calmp", 1.0)
+            calm = 1 / (1 + (size / (T("calm", 15.0) * size.median() + T('calm0', 0.3))) ** 2) ** T("calmp", 1.0)
         fading = (lesson.fade ** (order - order[:, None]).abs()).triu() * batch.block
         target = value + (fading @ ((ahead - value) * calm[:, None]).view(len(order), -1)).view(-1, 2)
         if lesson.edge:
@@ -145,4 +146,4 @@ def mixes(lesson: Lesson, critic: Critic, alpha: Tensor) -> Tensor:
     if lesson.column is not None:
         return torch.diag(1 / unit)[lesson.column].expand(1, len(alpha), 2)
     objective = critic.scales.weights(alpha) * balance(critic.scales, alpha)[:, None]
-    return torch.stack([objective, (T("tilt", 0.5) / unit).expand(len(alpha), 2)])
+    return torch.stack([objective, (lesson.tilt / unit).expand(len(alpha), 2)])

@@ -22,11 +22,12 @@ from socc_models.steps.boundary_value import edge
 from socc_models.training import Job, Lesson, fit
 
 RUNGS = 49
+BEYOND = 1.5
 STEEPEST = 1e3  # the slope, in spans, of the line through the boundary
 
 
 def train(job: Job, boundary: Network, boundary_value: Network, control: Network) -> Network:
-    lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value))
+    lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), tilt=0.15, fade=0.9)
     return fit(job, lesson, control, start_from=control.critic)
 
 
@@ -38,5 +39,7 @@ def value(model: Model, network: Network, date: Tensor, x: Tensor, budget: Tenso
     gains = (network.critic(model, date[:1], x, alpha) - ends).double()
     excess = (gains * scales.weights(alpha)).sum(-1).clamp(min=0)
     slack = (budget.double() - ends[:, COST]) / scales.span[COST]
-    lines = (excess + alpha * slack.clamp(max=1e30)) / (1 - alpha)
+    # Past the dearest policy trained, its tangent is followed only a little way.
+    usable = slack.minimum(BEYOND * gains[0, :, COST].clamp(min=0) / scales.span[COST])
+    lines = (excess + alpha * usable) / (1 - alpha)
     return ends[:, REWARD] + scales.span[REWARD] * lines.amin(0).minimum(STEEPEST * slack)
