@@ -17,7 +17,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from benchmarks.references import MULTIPLIERS, Array, GridSolution, _call_prices, riccati
+from benchmarks.references import MULTIPLIERS, Array, GridSolution, call_prices, riccati
 from socc_models import Problem
 from socc_models.catalogue.regulator import Regulator
 
@@ -142,7 +142,7 @@ class GridJudge(Judge):
             slopes = to_go.diff(dim=0) / states.diff()[:, None]
             centre, deviation = torch.tensor(mean), torch.tensor(loadings).reshape(-1, 1)
             shock, bends = deviation * torch.tensor(z), states[1:-1]
-            prices = _call_prices(centre[:, 0], deviation[:, 0].square().expand(len(z)), bends)
+            prices = call_prices(centre[:, 0], deviation[:, 0].square().expand(len(z)), bends)
             profits = (centre + shock - bends).relu_().sub_(prices)
             return (shock * slopes[0] + profits @ slopes.diff(dim=0)).numpy()
 

@@ -126,9 +126,9 @@ def solve_on_grid(
         variance = problem.diffusion(t, x, u).flatten().square().expand(len(x)) * problem.dt
         last_law, law = law, torch.stack([mean, variance])
         if date == problem.steps - 1:  # F and G are mostly straight between their kinks
-            calls, law = _call_prices(mean, variance, grid[1:-1]), torch.empty(0)
+            calls, law = call_prices(mean, variance, grid[1:-1]), torch.empty(0)
         elif not law.equal(last_law):
-            calls = _call_prices(mean, _less_interpolation(mean, variance, base), grid[1:-1])
+            calls = call_prices(mean, _less_interpolation(mean, variance, base), grid[1:-1])
         later = tables[-1].flatten(1)
         slopes = later.diff(dim=0) / grid.diff()[:, None]
         means = torch.addmm(later[0] + (mean - grid[0])[:, None] * slopes[0], calls, slopes.diff(dim=0))
@@ -177,7 +177,7 @@ def _less_interpolation(mean: Tensor, variance: Tensor, grid: Tensor) -> Tensor:
     return (low + high) / 2 * width**2
 
 
-def _call_prices(mean: Tensor, variance: Tensor, strikes: Tensor) -> Tensor:
+def call_prices(mean: Tensor, variance: Tensor, strikes: Tensor) -> Tensor:
     """E[(normal - strike)+], (means, strikes)"""
     ahead, deviation = mean[:, None] - strikes, variance.clamp(min=1e-40).sqrt()
     z = (ahead / deviation[:, None]).clamp_(-9, 9)

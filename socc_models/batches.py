@@ -15,9 +15,8 @@ from socc_models.rollout import rollout
 from socc_models.samples import Draws
 from socc_models.scales import Scales
 from socc_models.threshold import best_threshold, scatter_thresholds
-from socc_models.tune import T
 
-MOST_DATES = T("dates", 32)  # of one path in a batch; with more steps, a date stands for a block of them
+MOST_DATES = 32  # of one path in a batch; with more steps, a date stands for a block of them
 Shares = Callable[[Draws, int], Tensor]  # where alpha lies between the floor (0) and the boundary (1)
 
 
@@ -58,10 +57,12 @@ def begin(model: Model, network: Network, x: Tensor, alpha: Tensor, date: Tensor
         return x
     scales, date = network.scales, torch.zeros_like(alpha) if date is None else date
     mix = scales.weights(alpha.clamp(min=0.25))  # near alpha = 0 the objective would take any threshold
-    return best_threshold(scales, x, lambda states: (network.critic(model, date, states, alpha) * mix).sum(-1))
+    return best_threshold(
+        scales, x, lambda states: (network.critic(model, date, states, alpha) * mix).sum(-1)
+    )
 
 
-def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldness: float) -> Batch:
+def explore(model: Model, network: Network, alpha: Tensor, draws: Draws) -> Batch:
     """One path for each alpha. Some first follow another alpha, and most get noise in their controls.
 
     Off the policy's own paths the critic would be free to mislead it, and a user who changes budget
@@ -69,8 +70,8 @@ def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldnes
     """
     n, scales, k = len(alpha), network.scales, model.controls.size
     detour = scales.alpha(whole_frontier(draws, n))
-    switch = (2 * draws.uniform(n) - T("sw", 0.8)) * model.steps
-    shake = boldness * draws.uniform(n, 1).square() * scales.control_spread
+    switch = (2 * draws.uniform(n) - 0.8) * model.steps  # two in five take no detour
+    shake = 0.5 * draws.uniform(n, 1).square() * scales.control_spread
     lean = 0.5 * shake * draws.normal(n, k)
 
     def act(date: Tensor, x: Tensor) -> Tensor:
@@ -81,20 +82,24 @@ def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, boldnes
     x = scatter_thresholds(scales, x, draws) if model.cvar else x
     block = x.new_tensor(date_blocks(model))
     dates = block.cumsum(0) - block + (block * draws.uniform(len(block))).floor()
-    storm = 1 + T("storm", 0.6) * draws.uniform(n, 1) ** 3
+    storm = 1 + 0.6 * draws.uniform(n, 1) ** 3  # a few paths get stronger noise, to reach far states
     kept = set(dates.tolist())
-    states = torch.stack([step.x for step in rollout(model, act, x, draws, storm=storm) if step.index in kept])
-    weight = (1 + scales.standard(states).square().mean(-1) / 4) ** -T("tail", 1.0)
+    states = torch.stack(
+        [step.x for step in rollout(model, act, x, draws, storm=storm) if step.index in kept]
+    )
+    weight = 1 / (1 + scales.standard(states).square().mean(-1) / 4)
     return Batch(dates[:, None].expand(-1, n), states, alpha.expand(len(block), -1), block, weight)
 
 
 def batches(
-    model: Model, network: Network, shares: Shares, draws: Draws, size: int, per_rollout: int, boldness: float
+    model: Model, network: Network, shares: Shares, draws: Draws, size: int, per_rollout: int
 ) -> Iterator[Batch]:
     """Endless batches of about `size` points; the paths are simulated anew after `per_rollout` of them."""
     paths = max(size // min(model.steps, MOST_DATES), 1)
     while True:
-        pool = explore(model, network, network.scales.alpha(shares(draws, paths * per_rollout)), draws, boldness)
-        for parts in zip(*(whole.split(paths, 1) for whole in (pool.date, pool.x, pool.alpha, pool.weight)), strict=True):
+        pool = explore(model, network, network.scales.alpha(shares(draws, paths * per_rollout)), draws)
+        for parts in zip(
+            *(whole.split(paths, 1) for whole in (pool.date, pool.x, pool.alpha, pool.weight)), strict=True
+        ):
             date, x, alpha, weight = (part.flatten(0, 1) for part in parts)
             yield Batch(date, x, alpha, pool.block, weight)

@@ -17,7 +17,14 @@ from socc_models.samples import Draws
 
 
 def look_ahead(
-    model: Model, critic: Critic, date: Tensor, x: Tensor, u: Tensor, alpha: Tensor, draws: Draws, strata: int = 1
+    model: Model,
+    critic: Critic,
+    date: Tensor,
+    x: Tensor,
+    u: Tensor,
+    alpha: Tensor,
+    draws: Draws,
+    strata: int = 1,
 ) -> Tensor:
     """An unbiased estimate of (f, g) dt + E[critic(t + dt, X')], (n, 2). It is differentiable in u."""
     mean, sigma = model.motion(date, x, u)

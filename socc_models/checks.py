@@ -65,7 +65,7 @@ def jumps(function: Function, points: Tensor) -> bool:
     left, right = points, points.roll(1, 0)
     at_left, at_right = function(left), function(right)
     visible = 1e-2 * (at_left - at_right).abs() + 1e-3 * at_left.std() + 1e-5 * at_left.abs()
-    for _ in range(16):
+    for _ in range(20):
         middle = (left + right) / 2
         at_middle = function(middle)
         first = (at_middle - at_left).abs() > (at_right - at_middle).abs()

@@ -37,12 +37,14 @@ class SimplexControls:
 
     def inward(self, u: Tensor, push: Tensor) -> Tensor:
         """The part of a push at u that keeps the sum, and lowers no weight that is zero."""
-        held = u > 0
-        free = held
+
+        def above_mean(among: Tensor) -> Tensor:
+            return push - (push * among).sum(-1, keepdim=True) / among.sum(-1, keepdim=True)
+
+        free = held = u > 0
         for _ in range(2):  # the second pass counts the weights that the push brings in
-            level = (push * free).sum(-1, keepdim=True) / free.sum(-1, keepdim=True)
-            free = held | (push > level)
-        return (push - level) * free
+            free = held | (above_mean(free) > 0)
+        return above_mean(free) * free
 
 
 def control_set(controls: Box | Simplex, device: torch.device) -> BoxControls | SimplexControls:

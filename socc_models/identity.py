@@ -55,7 +55,9 @@ def check_same_problem(model: Model, folder: Path) -> int:
         found = answers(model, saved["date"], saved["x"], saved["u"]) | {"initial": model.start_range}
         different = [name for name, answer in found.items() if not close(answer, saved[name])]
     if different:
-        raise ProblemError(f"{folder} holds the solution of another problem: they differ in {', '.join(different)}")
+        raise ProblemError(
+            f"{folder} holds the solution of another problem: they differ in {', '.join(different)}"
+        )
     return int(saved_facts["samples_seed"])
 
 

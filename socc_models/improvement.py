@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softshrink
 
 from socc_models.batches import Batch, balance
 from socc_models.bellman import look_ahead
@@ -11,6 +12,7 @@ from socc_models.model import COST, REWARD, Model
 from socc_models.networks import Network
 from socc_models.samples import Draws
 
+LEASH = 3.0  # spreads outside its set beyond which a raw control is pulled back
 TIE = 0.04  # a direction is a tie if it moves the cost by less than this share of what it moves the reward
 
 
@@ -31,6 +33,10 @@ def policy_gradient(
         push = push + (slope(ahead, tried, scales.weights(0 * batch.alpha)) - push) @ ties
     # The projection's own gradient is zero outside the set, which would trap a control on its edge.
     push = model.controls.inward(u, push) * (batch.weight * balance(scales, batch.alpha))[:, None]
+    # Out there nothing else holds the raw control, and it would drift too far ever to come back.
+    spread = scales.control_spread.clamp(min=1e-30)
+    astray = softshrink((raw.detach() - u) / spread, LEASH).clamp(-1, 1)
+    push = push - 0.2 * (push * spread).abs().mean() * astray / spread
     torch.autograd.backward(raw, push * (-model.steps / len(u)))
     return tried.detach(), ahead.detach()
 

@@ -6,6 +6,7 @@ Arguments broadcast: `date` and `alpha` are (...), and `x` is (..., d).
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,20 +18,21 @@ from socc_models.checks import with_blurred_slope
 from socc_models.model import REAL, Model
 from socc_models.samples import Draws
 from socc_models.scales import Scales
-from socc_models.tune import T
 
 WAVES = 6  # cosines of the date
 FORMS = 3  # linear maps in a policy, and quadratic forms in a critic
-BLUR = T("blur", 0.001)  # half-width over which a jump is differenced, in spreads
-Weights = dict[str, Tensor]
+BLUR = 0.001  # the least half-width over which a jump is differenced, in spreads
+Weights = Mapping[str, Tensor]
 
 
-def new_weights(model: Model, width: int, plain: int, gates: int, form: tuple[int, ...], draws: Draws) -> Weights:
+def new_weights(
+    model: Model, width: int, plain: int, gates: int, form: tuple[int, ...], draws: Draws
+) -> Weights:
     """A trunk with `plain` outputs and `gates` that multiply the forms. It starts as the zero function."""
     context = draws.normal(4 + WAVES, width) * 0.5
     context[4:] *= 0.2
     states = draws.normal(model.states + 2, width) * 0.5
-    states[:-2] /= model.states ** T('i1', 0.25)
+    states[:-2] /= model.states**0.25
     states[-2:] *= 0.3
     return {
         "first": torch.cat([context, states]),
@@ -48,10 +50,12 @@ class Trunk(nn.Module):
         super().__init__()
         self.scales = scales
         self.first, self.second, self.third, self.last, self.forms = (
-            nn.Parameter(weights[name].detach().clone()) for name in ("first", "second", "third", "last", "forms")
+            nn.Parameter(weights[name].detach().clone())
+            for name in ("first", "second", "third", "last", "forms")
         )
         states = len(scales.state_mean)
-        self.gain = self.first.new_tensor([states ** -T('g1', 0.75)] * states + [1.0, 1.0])
+        # An optimiser's noise adds up over the states, so each one counts less when there are many.
+        self.gain = self.first.new_tensor([states**-0.75] * states + [1.0, 1.0])
         self.waves = math.pi * torch.arange(2, WAVES + 2, dtype=REAL, device=self.first.device)
 
     def hidden(self, left: Tensor, alpha: Tensor, z: Tensor, payoff: Tensor) -> Tensor:
@@ -84,7 +88,7 @@ class Policy(Trunk):
         outputs = self.hidden((model.steps - date) / model.steps, alpha, z, payoff)
         plain, gates = outputs.split([model.controls.size, FORMS], -1)
         linear = (z @ self.forms).unflatten(-1, (FORMS, -1))
-        shift = plain + (gates[..., None] * linear).sum(-2) / model.states ** T('g3', 0.5)
+        shift = plain + (gates[..., None] * linear).sum(-2) / model.states**0.5
         return torch.addcmul(self.scales.control_mean, self.scales.control_spread, shift)
 
     def forward(self, model: Model, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
@@ -113,7 +117,9 @@ class Critic(Trunk):
         payoff, left = self.payoff(model, x), (model.steps - date) / model.steps
         if self.smooth:
             return torch.where(left[..., None] > 0, self.unpinned(model, date, x, alpha), payoff)
-        return torch.addcmul(payoff, left.sqrt()[..., None], self.learnt(left, x, alpha, self.standard_payoff(payoff)))
+        return torch.addcmul(
+            payoff, left.sqrt()[..., None], self.learnt(left, x, alpha, self.standard_payoff(payoff))
+        )
 
     def unpinned(self, model: Model, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
         """A smooth critic's own output, which need not equal (F, G) at the horizon."""
@@ -126,15 +132,16 @@ class Critic(Trunk):
         gates = self.hidden(left, alpha, z, payoff * self.continuous if self.scales.jumps else payoff)
         lifted = pad(z, (0, 1), value=1.0)
         mapped = (lifted @ self.forms.transpose(0, 1).flatten(1)).unflatten(-1, (FORMS, -1))
-        forms = (mapped * lifted[..., None, :]).sum(-1) / z.shape[-1] ** T('g2', 1.5)
+        forms: Tensor = (mapped * lifted[..., None, :]).sum(-1) / z.shape[-1] ** 1.5
         terms = torch.cat([lifted[..., -1:], payoff, forms], -1)
-        return (gates.unflatten(-1, (-1, 2)).mT * terms[..., None, :]).sum(-1) * self.scales.unit
+        by_column: Tensor = gates.unflatten(-1, (-1, 2)).mT
+        return (by_column * terms[..., None, :]).sum(-1) * self.scales.unit
 
     def payoff(self, model: Model, x: Tensor) -> Tensor:
-        """(F, G). A jump's slope is blurred over part of the spread of the landing points on x's first axis."""
+        """(F, G). A jump's slope is blurred over part of the spread along x's first axis: the landings."""
         flat, width = x.reshape(-1, x.shape[-1]), BLUR * self.scales.state_spread
         if self.scales.jumps and x.requires_grad:
-            width = (width + T("lblur", 0.3) * x.detach().std(0, correction=0)).expand_as(x).reshape_as(flat)
+            width = (width + 0.3 * x.detach().std(0, correction=0)).expand_as(x).reshape_as(flat)
         columns = [
             with_blurred_slope(partial(model.final, name), flat, width)
             if name in self.scales.jumps

@@ -111,4 +111,6 @@ class Plan(FixedPolicy):
         return Paths(run.times, run.states[..., : self.model.visible], run.controls, run.reward, run.cost)
 
     def __repr__(self) -> str:
-        return f"Plan(budget={self.budget:.6g}, reward={self.reward}, cost={self.cost}, binding={self.binding})"
+        return (
+            f"Plan(budget={self.budget:.6g}, reward={self.reward}, cost={self.cost}, binding={self.binding})"
+        )

@@ -60,7 +60,7 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, 
 
 
 def find_root(excess: Callable[[float], float], alpha: float, lowest: float, within: float) -> float:
-    """Where a falling function of alpha, of slope near -2, is within `within` of zero; else the nearer end."""
+    """Where a falling function of alpha, of slope near -2, is `within` of zero; else the nearer end."""
     value, stride = excess(alpha), 0.5
     other, other_value = alpha, value
     while value * other_value > 0 and abs(value) > within:

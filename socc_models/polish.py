@@ -16,20 +16,20 @@ from torch import Tensor
 from socc_models.batches import Shares, balance, begin, date_blocks
 from socc_models.bellman import outcomes
 from socc_models.errors import TrainingError
+from socc_models.lesson import Lesson
 from socc_models.networks import Network
 from socc_models.rollout import earned, rollout
 from socc_models.soap import Soap
-from socc_models.training import Job, Lesson, fit, schedule
-from socc_models.tune import T
+from socc_models.training import Job, fit, schedule
 
 PATHS, JUDGING_PATHS = 192, 512
-TRIAL_SHARE, FULL_SHARE = 0.02, T("pfull", 0.3)  # of the stage's iterations
+TRIAL_SHARE, FULL_SHARE = 0.02, 0.3  # of the stage's iterations
 
 
 def polish(job: Job, network: Network, shares: Shares) -> Network:
     if network.scales.jumps:  # paths do not feel a jump
         return network
-    for share, rate in ((TRIAL_SHARE, T("prate0", 1e-3)), (FULL_SHARE, T("prate1", 3e-3))):
+    for share, rate in ((TRIAL_SHARE, 1e-3), (FULL_SHARE, 3e-3)):
         candidate = replace(network.copy(network.scales), history=network.history)
         try:
             descend(job, candidate, shares, math.ceil(share * job.settings["iterations"]), rate)
@@ -38,7 +38,9 @@ def polish(job: Job, network: Network, shares: Shares) -> Network:
         except TrainingError:  # coarse steps can be unstable where the problem's own are not
             return network
         network = candidate
-    refit = replace(job, settings=job.settings | {"iterations": job.settings["iterations"] // 4 + 1}, progress=None)
+    refit = replace(
+        job, settings=job.settings | {"iterations": job.settings["iterations"] // 4 + 1}, progress=None
+    )
     return replace(network, critic=fit(refit, Lesson(shares), network, network.critic).critic)
 
 
@@ -62,9 +64,12 @@ def gains(job: Job, old: Network, new: Network, shares: Shares) -> bool:
     state, totals = job.draws.generator.get_state(), []
     for network in (old, new):
         job.draws.generator.set_state(state)
-        totals.append(outcomes(job.model, old.critic, partial(network.actor, job.model, alpha=alpha), x, alpha, job.draws))
+        totals.append(
+            outcomes(
+                job.model, old.critic, partial(network.actor, job.model, alpha=alpha), x, alpha, job.draws
+            )
+        )
     gain = ((totals[1] - totals[0]) * old.scales.weights(alpha)).sum(1) * balance(old.scales, alpha)
-    if T("v", 0): print("polish", float(gain.mean()), float(gain.std()) / math.sqrt(len(gain)))
     return bool(gain.mean() > 3 * gain.std() / math.sqrt(len(gain)))
 
 

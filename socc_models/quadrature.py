@@ -35,7 +35,7 @@ def rules(device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 def landings(mean: Tensor, sigma: Tensor, ruler: Tensor, draws: Draws, strata: int) -> tuple[Tensor, Tensor]:
-    """Points (4 strata, n, d) and weights (4 strata, n) for mean + sigma Z. `ruler` holds the states' scales."""
+    """Points (4 strata, n, d) and weights (4 strata, n) for mean + sigma Z. `ruler` scales the states."""
     n, noises = len(mean), sigma.shape[-1]
     share = RULES // strata
     picks = draws.integers(share, n) + share * torch.arange(strata, device=mean.device)[:, None]

@@ -31,7 +31,7 @@ def as_date(model: Model, t: float) -> int:
 
 def as_states(model: Model, x: Numbers) -> Tensor:
     """(n, d); one state may come flat."""
-    states = torch.atleast_2d(as_tensor(model, "x", x))
+    states: Tensor = torch.atleast_2d(as_tensor(model, "x", x))
     if states.dim() != 2 or states.shape[1] != model.visible:
         raise ProblemError(f"x must have shape (n, {model.visible}), got {tuple(states.shape)}")
     if not states.isfinite().all():

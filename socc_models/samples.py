@@ -49,7 +49,7 @@ def draw_set(model: Model, seed: int) -> PathSet:
 
 
 class Draws:
-    """A seeded stream of paths from one set: its increments, re-paired across paths and dates, either sign."""
+    """A seeded stream of paths from one set: its increments, re-paired at random, of either sign."""
 
     def __init__(self, paths: PathSet, device: torch.device) -> None:
         self.generator = torch.Generator(device)

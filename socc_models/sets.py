@@ -47,7 +47,7 @@ class Box:
         """n uniform points, in float64 on the generator's device."""
         low, high = torch.tensor([self.low, self.high], dtype=torch.float64, device=generator.device)
         shares = torch.rand(n, self.size, generator=generator, dtype=low.dtype, device=low.device)
-        return low + shares * (high - low)
+        return torch.addcmul(low, shares, high - low)
 
 
 @dataclass(frozen=True)

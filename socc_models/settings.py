@@ -8,14 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from socc_models.errors import ProblemError
-from socc_models.tune import T
 
 Settings = dict[str, Any]
 
 # Multiples of the standard iterations, the points in a batch, and the width of a layer.
-EFFORTS = {"quick": (0.2, 512, 48), "standard": (T("mult", 1.0), T("batch", 768), T("width", 48)), "thorough": (3.0, 1536, 64)}
+EFFORTS = {"quick": (0.2, 512, 48), "standard": (1.0, 768, 48), "thorough": (3.0, 1536, 64)}
 LOSSES = ("euler", "pde")
-LARGEST = {"iterations": 10**7, "scouting": 10**5, "batch": 2**18, "width": 1024, "paths": 10**7, "seed": 2**63}
+LARGEST = {
+    "iterations": 10**7,
+    "scouting": 10**5,
+    "batch": 2**18,
+    "width": 1024,
+    "paths": 10**7,
+    "seed": 2**63,
+}
 
 
 def defaults(effort: str, seed: int) -> dict[str, Settings]:
@@ -24,15 +30,20 @@ def defaults(effort: str, seed: int) -> dict[str, Settings]:
     multiple, batch, width = EFFORTS[effort]
 
     def training(iterations: int, rate: float) -> Settings:
-        return {"seed": seed, "iterations": round(multiple * iterations), "batch": batch, "learning_rate": rate}
+        return {
+            "seed": seed,
+            "iterations": round(multiple * iterations),
+            "batch": batch,
+            "learning_rate": rate,
+        }
 
     return {
         "samples": {"seed": seed},
-        "boundary_control": training(T("n1", 2000), T("lr1", 8e-3)) | {"width": width, "scouting": 120 if multiple < 1 else 200},
-        "boundary": training(T("n2", 900), T("lr2", 3e-3)) | {"loss": "euler"},
-        "boundary_value": training(T("n3", 500), T("lr2", 3e-3)) | {"loss": "euler"},
-        "control": training(T("n4", 2500), T("lr4", 6e-3)),
-        "value": training(T("n5", 2000), T("lr5", 3e-3)) | {"loss": "euler"},
+        "boundary_control": training(2000, 8e-3) | {"width": width, "scouting": 120 if multiple < 1 else 200},
+        "boundary": training(900, 3e-3) | {"loss": "euler"},
+        "boundary_value": training(500, 3e-3) | {"loss": "euler"},
+        "control": training(2500, 6e-3),
+        "value": training(2000, 3e-3) | {"loss": "euler"},
         "evaluation": {"seed": seed, "paths": 8192, "start": None, "budget": None},
     }
 
@@ -85,8 +96,8 @@ def parse(name: str, given: Any) -> Any:
             return None
         else:
             expected = "a finite number" if name == "budget" else "finite numbers, such as 1.0,0.5"
-            parts = given.strip("[]() ").split(",") if isinstance(given, str) else given
-            numbers = [float(part) for part in (parts if hasattr(parts, "__iter__") else [parts])]
+            parts: Any = given.strip("[]() ").split(",") if isinstance(given, str) else given
+            numbers = list(map(float, parts)) if hasattr(parts, "__iter__") else [float(parts)]
             if all(map(math.isfinite, numbers)) and (name == "start" or len(numbers) == 1):
                 return numbers if name == "start" else numbers[0]
     except (TypeError, ValueError):

@@ -72,7 +72,9 @@ class Solution:
         date, x, p = self._budgeted_point(t, x, p)
         nets, date = self.networks, date.clamp(max=self.model.steps - 1)
         alpha = self._alpha(date, x, p)
-        u = in_chunks(partial(control.act, self.model, nets["control"], nets["boundary_control"]), date, x, alpha)
+        u = in_chunks(
+            partial(control.act, self.model, nets["control"], nets["boundary_control"]), date, x, alpha
+        )
         return u, in_chunks(partial(control.integrand, self.model, nets["control"]), date, x, u, alpha)
 
     @torch.no_grad()
@@ -104,9 +106,8 @@ class Solution:
 
     def covers(self, t: float, x: Numbers) -> Tensor:
         """Whether each state is within the range that training paths reached at that date, (n,)."""
-        low, high = self.covered_range(t)
-        x = as_states(self.model, x)
-        return ((x >= low) & (x <= high)).all(1)
+        (low, high), states = self.covered_range(t), as_states(self.model, x)
+        return (states.ge(low) & states.le(high)).all(1)
 
     def covered_range(self, t: float) -> Tensor:
         """(2, d): the lowest and highest states that are covered at t."""
@@ -170,7 +171,9 @@ class Solution:
 
     def _edge(self, date: Tensor, x: Tensor) -> Tensor:
         nets = self.networks
-        ends = in_chunks(partial(boundary_value.edge, self.model, nets["boundary"], nets["boundary_value"]), date, x)
+        ends = in_chunks(
+            partial(boundary_value.edge, self.model, nets["boundary"], nets["boundary_value"]), date, x
+        )
         if ends.isnan().any():
             self.model.blame(date, x)
         return ends

@@ -52,7 +52,9 @@ def load_network(path: str | Path, device: str | torch.device = "auto") -> Netwo
     tensors, facts = read_tensors(path, pick_device(device))
 
     def part(prefix: str) -> dict[str, Tensor]:
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
+        }
 
     scales = Scales(**part("scales."), floor=facts["floor"], jumps=tuple(facts["jumps"]))
     return Network(

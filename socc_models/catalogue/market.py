@@ -112,7 +112,7 @@ def _normal(mean: NDArray[np.float64], loadings: NDArray[np.float64]) -> Returns
     centre, spread = constant(mean), constant(loadings.T)
 
     def returns(x: Tensor, generator: torch.Generator) -> Tensor:
-        shocks = torch.randn(len(x), len(centre), generator=generator, device=generator.device)
+        shocks = torch.randn(len(x), len(centre), generator=generator, dtype=x.dtype, device=generator.device)
         return torch.addmm(centre.to(x), shocks.to(x), spread.to(x))
 
     return returns

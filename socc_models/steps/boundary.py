@@ -1,6 +1,6 @@
 """Step 2: the boundary w of the viable domain, the cost to go of step 1's control.
 
-    L^u* w + g = 0 before T,    w(T, .) = G
+L^u* w + g = 0 before T,    w(T, .) = G
 """
 
 from __future__ import annotations
@@ -8,10 +8,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from socc_models.lesson import Lesson
 from socc_models.model import COST, Model
 from socc_models.networks import Network
 from socc_models.samples import Draws
-from socc_models.training import Job, Lesson, fit
+from socc_models.training import Job, fit
 
 
 def on_boundary(draws: Draws, n: int) -> Tensor:

@@ -2,8 +2,8 @@
 
     u*(t, x) = lim over alpha -> 1 of argmax E[(1 - alpha) reward / span - alpha cost / span]
 
-Training crowds towards alpha = 1 but never sits on it. Where the cost is indifferent, the policy at 1
-therefore continues what the reward asks for just below it.
+Training crowds towards alpha = 1 but keeps the rest of the frontier in view. At states where the cost is
+indifferent, the policy at 1 therefore continues what the reward asks for just below it.
 """
 
 from __future__ import annotations
@@ -12,23 +12,23 @@ import torch
 from torch import Tensor
 
 from socc_models.batches import whole_frontier
+from socc_models.lesson import Lesson
 from socc_models.model import Model
 from socc_models.networks import Network
 from socc_models.polish import polish
 from socc_models.samples import Draws
 from socc_models.scouting import scout
-from socc_models.training import Job, Lesson, improve
-from socc_models.tune import T
+from socc_models.training import Job, improve
 
 
 def near_boundary(draws: Draws, n: int) -> Tensor:
     """The rest of the frontier keeps a share: later steps must be right where its paths go."""
-    near = 1 - T("near", 0.2) * draws.uniform(n) ** T("nearpow", 6.0)
-    return near.where(draws.uniform(n) < T("nearshare", 0.6), whole_frontier(draws, n))
+    near = 1 - 0.2 * draws.uniform(n) ** 6.0
+    return near.where(draws.uniform(n) < 0.6, whole_frontier(draws, n))
 
 
 def train(job: Job) -> Network:
-    network = improve(job, Lesson(near_boundary, dither=T("dither", 1.0)), scout(job))
+    network = improve(job, Lesson(near_boundary, dither=1.0), scout(job))
     return polish(job, network, near_boundary)
 
 

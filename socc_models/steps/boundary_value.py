@@ -10,10 +10,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from socc_models.lesson import Lesson
 from socc_models.model import REWARD, Model
 from socc_models.networks import Network
 from socc_models.steps.boundary import least_budget, on_boundary
-from socc_models.training import Job, Lesson, fit
+from socc_models.training import Job, fit
 
 
 def train(job: Job, boundary_control: Network) -> Network:

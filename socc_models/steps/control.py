@@ -16,14 +16,14 @@ import torch
 from torch import Tensor
 
 from socc_models.batches import begin, whole_frontier
+from socc_models.lesson import Lesson
 from socc_models.model import COST, REAL, Model
 from socc_models.networks import Network
 from socc_models.polish import polish
 from socc_models.rollout import rollout
 from socc_models.steps.boundary_control import least_cost_control
 from socc_models.steps.boundary_value import edge
-from socc_models.training import Job, Lesson, improve
-from socc_models.tune import T
+from socc_models.training import Job, improve
 
 HANDOVER = 0.005  # within this distance of alpha = 1 the control blends into step 1's
 RUNGS = 33
@@ -31,8 +31,10 @@ REACH_PATHS = 8192
 
 
 def train(job: Job, boundary_control: Network, boundary: Network, boundary_value: Network) -> Network:
-    lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), dither=T("dither4", 0.5))
-    network = polish(job, improve(job, lesson, boundary_control.copy(boundary_control.scales)), whole_frontier)
+    lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), dither=0.5)
+    network = polish(
+        job, improve(job, lesson, boundary_control.copy(boundary_control.scales)), whole_frontier
+    )
     network.reach = reach(job, network)
     return network
 
@@ -41,18 +43,26 @@ def reach(job: Job, network: Network) -> Tensor:
     alpha = network.scales.alpha(whole_frontier(job.draws, REACH_PATHS))
     x = begin(job.model, network, job.draws.starts(REACH_PATHS), alpha)
     steps = rollout(job.model, partial(network.actor, job.model, alpha=alpha), x, job.draws)
-    return torch.stack([torch.stack(x.aminmax(dim=0)), *(torch.stack(step.after.aminmax(dim=0)) for step in steps)])
+    return torch.stack(
+        [torch.stack(x.aminmax(dim=0)), *(torch.stack(step.after.aminmax(dim=0)) for step in steps)]
+    )
 
 
-def act(model: Model, network: Network, boundary_control: Network, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
+def act(
+    model: Model, network: Network, boundary_control: Network, date: Tensor, x: Tensor, alpha: Tensor
+) -> Tensor:
     u: Tensor = network.actor(model, date, x, alpha)
     handed = (1 - (1 - alpha) / HANDOVER).clamp(min=0)
     if handed.any():
-        u = model.controls.project(u.lerp(least_cost_control(model, boundary_control, date, x), handed[:, None]))
+        u = model.controls.project(
+            u.lerp(least_cost_control(model, boundary_control, date, x), handed[:, None])
+        )
     return u
 
 
-def alpha_for(model: Model, network: Network, date: Tensor, x: Tensor, budget: Tensor, least: Tensor) -> Tensor:
+def alpha_for(
+    model: Model, network: Network, date: Tensor, x: Tensor, budget: Tensor, least: Tensor
+) -> Tensor:
     """Invert C(t, x, .) at the budget: 1 at or below the least budget, the floor above the largest."""
     ladder = network.scales.alpha(torch.linspace(1, 0, RUNGS, dtype=REAL, device=x.device))
     costs = network.critic(model, date[:1], x, ladder[:, None])[..., COST]

@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from socc_models.batches import whole_frontier
+from socc_models.lesson import Lesson
 from socc_models.model import COST, REAL, REWARD, Model
 from socc_models.networks import Network
 from socc_models.steps.boundary_value import edge
-from socc_models.training import Job, Lesson, fit
+from socc_models.training import Job, fit
 
 RUNGS = 49
 BEYOND = 1.5
@@ -27,7 +28,9 @@ STEEPEST = 1e3  # the slope, in spans, of the line through the boundary
 
 
 def train(job: Job, boundary: Network, boundary_value: Network, control: Network) -> Network:
-    lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), tilt=0.15, fade=0.9)
+    lesson = Lesson(
+        whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), tilt=0.15, fade=0.9
+    )
     return fit(job, lesson, control, start_from=control.critic)
 
 
@@ -41,5 +44,5 @@ def value(model: Model, network: Network, date: Tensor, x: Tensor, budget: Tenso
     slack = (budget.double() - ends[:, COST]) / scales.span[COST]
     # Past the dearest policy trained, its tangent is followed only a little way.
     usable = slack.minimum(BEYOND * gains[0, :, COST].clamp(min=0) / scales.span[COST])
-    lines = (excess + alpha * usable) / (1 - alpha)
+    lines: Tensor = (excess + alpha * usable) / (1 - alpha)
     return ends[:, REWARD] + scales.span[REWARD] * lines.amin(0).minimum(STEEPEST * slack)

@@ -1,0 +1,28 @@
+"""What sets one step's training apart from another's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from socc_models.batches import Shares
+
+
+@dataclass(frozen=True)
+class Lesson:
+    shares: Shares
+    """Where on the frontier to train."""
+    column: int | None = None
+    """Fit only the reward or only the cost."""
+    tilt: float = 0.5
+    """The weight on errors along the frontier, where those in the objective J have weight 1."""
+    edge: Callable[[Tensor, Tensor], Tensor] | None = None
+    """The (reward, cost) at (date, x) that the critic must meet at alpha = 1."""
+    fade: float = 0.8
+    """The factor by which a residual counts less for each date that it lies ahead."""
+    dither: float = 0.0
+    """Noise on the control early on, in spreads, so that it feels past flat stretches and kinks."""
+    per_rollout: int = 32
+    """Batches cut from one simulation."""

@@ -1,0 +1,166 @@
+"""Inputs that break similar tools."""
+
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from solver_cases import BRIEF, TINY, effort_problem
+
+from benchmarks.references import cvar_on_grid, stretched_grid
+from socc_models import Box, CVaR, InfeasibleBudget, ProblemError, Solution, TrainingError, solve
+from socc_models.catalogue import fund
+
+
+def brief(**changes):
+    return solve(effort_problem(**changes), settings=BRIEF, device="cpu")
+
+
+def test_a_binding_budget(spending):
+    plan = spending.plan([0.0], 1.0)
+    assert float(spending.value(0.0, [[0.0]], 1.0)) == pytest.approx(1, abs=0.02)
+    assert plan.reward.mean == pytest.approx(1, abs=0.005)
+    assert float(plan.act(0.5, [[0.5]])) == pytest.approx(1, abs=0.05)
+    assert plan.binding
+    assert plan.shadow_price == pytest.approx(0.5, abs=0.04)
+
+
+def test_a_slack_budget(spending):
+    plan = spending.plan([0.0], 10.0)
+    assert (plan.reward.mean, plan.cost.mean) == pytest.approx((2, 4), rel=0.005)
+    assert float(spending.value(0.0, [[0.0]], 10.0)) == pytest.approx(2, abs=0.02)
+    assert (plan.binding, plan.shadow_price) == (False, 0)
+
+
+def test_a_budget_on_the_boundary_is_met(spending):
+    assert spending.plan([0.0], 0.0).cost.mean < 0.002
+
+
+def test_an_infeasible_budget_gives_the_least_one():
+    with pytest.raises(InfeasibleBudget) as refusal:
+        brief(cost=lambda x: torch.full_like(x[:, 0], 0.3)).plan([0.0], 0.2)
+    assert refusal.value.least_budget == pytest.approx(0.3, abs=0.003)
+
+
+def test_a_straight_frontier_spends_its_budget():
+    solution = brief(running_cost=lambda t, x, u: u[:, 0].abs())
+    plan = solution.plan([0.0], 1.0)
+    assert (plan.reward.mean, plan.cost.mean) == pytest.approx((1, 1), abs=0.01)
+    assert float(solution.value(0.0, [[0.0]], 1.0)) == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize(("money", "risk"), [(1e8, 1e6), (1e-7, 1e-9)])
+def test_units_do_not_change_the_policy(spending, money, risk):
+    scaled = brief(
+        drift=lambda t, x, u: money * u,
+        diffusion=lambda t, x, u: x.new_full((1, 1), 0.2 * money),
+        running_cost=lambda t, x, u: risk * u[:, 0] ** 2,
+    )
+    x = torch.tensor([[0.3], [0.5], [0.7]])
+    controls = scaled.plan([0.0], risk).act(0.5, money * x), spending.plan([0.0], 1.0).act(0.5, x)
+    torch.testing.assert_close(*controls, atol=0.03, rtol=0)
+    assert float(scaled.value(0.0, [[0.0]], risk)) == pytest.approx(money, rel=0.02)
+
+
+def test_a_probability_far_from_the_start():
+    solution = brief(initial=Box([-1.8], [-1.8]), cost=lambda x: x[:, 0] < 0, running_cost=None)
+    assert float(solution.boundary(0.0, [[-1.8]])) == pytest.approx(0.5 * math.erfc(0.5**0.5), abs=0.01)
+
+
+def test_a_cvar_limit_against_a_grid():
+    problem = fund(limit=CVaR(0.9, reference=1.0), steps=6, budget=0.2)
+    grid, thresholds = stretched_grid(0.01, 8, 0.9, 0.15, 151), np.linspace(0.08, 0.2, 7)
+    (best,), _ = cvar_on_grid(problem, grid, 1.0, [0.2], thresholds, np.geomspace(0.02, 2, 25), controls=21)
+    plan = solve(problem, effort="quick", device="cpu").plan([1.0], 0.2)
+    span = (1 + 0.06 * 1.5 / 3) ** 6 - 1
+    assert plan.reward.mean == pytest.approx(best, abs=0.01 * span)
+    worst = (1 - plan.simulate(200_000).states[:, -1, 0]).topk(20_000).values
+    assert float(worst.mean()) < 0.2 + 0.003
+
+
+def test_a_column_of_rewards_is_the_same_as_a_row():
+    problems = effort_problem(), effort_problem(reward=lambda x: x)
+    row, column = (solve(p, settings=TINY, device="cpu").value(0.0, [[0.0]], 9.0) for p in problems)
+    assert row == column
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"reward": lambda x: x - x[:, 0]}, r"reward returned shape \((\d+), \1\).*expected \(\1,\)"),
+        (
+            {
+                "initial": Box([0, 0], [1, 1]),
+                "drift": lambda t, x, u: u[:, 0],
+                "diffusion": lambda t, x, u: x.new_ones(2, 1),
+            },
+            r"drift returned shape \((\d+),\).*expected \(\1, 2\)",
+        ),
+        ({"reward": lambda x: torch.tensor(np.sin(x.numpy()[:, 0]))}, "reward goes through NumPy"),
+        ({"reward": lambda x: torch.tensor(np.sin(x.detach().numpy()[:, 0]))}, "reward .* no gradient"),
+        ({"drift": lambda t, x, u: x + torch.tensor(u.detach().numpy())}, "drift .* no gradient"),
+        ({"drift": lambda t, x, u: u @ torch.ones(1, 1, dtype=torch.float64)}, r"drift raised .*\.to\(x\)"),
+        ({"state_names": ["a", "b"]}, "state_names must list 1"),
+        ({"steps": 10**6}, "at most 10,000"),
+        ({"horizon": math.nan}, "horizon must be a finite number"),
+    ],
+)
+def test_a_malformed_problem_is_refused_before_training(changes, message):
+    with pytest.raises(ProblemError, match=message):
+        solve(effort_problem(**changes), settings={"iterations": 10**7}, device="cpu")
+
+
+def test_a_nan_names_its_function_and_date():
+    with pytest.raises(TrainingError, match=r"diffusion returned NaN .* t = 0\.125 \(step 1\)"):
+        brief(initial=Box([0.04], [0.04]), diffusion=lambda t, x, u: x.sqrt()[:, :, None])
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda s: s.plan([50.0, 0.0], 0.5), r"\[-0.5, 0.5\] x \[-0.5, 0.5\]"),
+        (lambda s: s.plan([0.0, 0.0], 1.5), "at most max_budget, 1"),
+        (lambda s: s.boundary(1.5, [[0.0, 0.0]]), "0 to 1"),
+        (lambda s: s.boundary(math.nan, [[0.0, 0.0]]), "0 to 1"),
+        (lambda s: s.boundary(0.0, [[math.nan, 0.0]]), r"NaN.*\[-0.5, 0.5\]"),
+        (lambda s: s.value(0.0, [[0.0, 0.0]], math.nan), "NaN.*to 1"),
+        (lambda s: s.boundary(0.0, [[0.0, 0.0, 0.0]]), r"shape \(n, 2\)"),
+    ],
+)
+def test_a_request_outside_what_was_solved_gives_the_range(tracking, ask, message):
+    with pytest.raises(ProblemError, match=message):
+        ask(tracking)
+
+
+def test_coverage_follows_the_paths(spending):
+    assert spending.covers(0.5, [[0.5], [50.0]]).tolist() == [True, False]
+    assert spending.covers(0.0, [[0.0], [0.5]]).tolist() == [True, False]
+
+
+def test_a_saved_solution_answers_the_same_in_a_new_process(spending, tmp_path):
+    spending.save(tmp_path)
+    question = "(s.value(0.5, [[0.4]], 0.3).item(), s.plan([0.0], 1.0).reward.mean)"
+    script = (
+        "import sys; from solver_cases import *; from socc_models import Solution;"
+        f"s = Solution.load(sys.argv[1], effort_problem(), 'cpu'); print({question})"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent)
+    assert printed.decode().strip() == str(eval(question, {"s": spending}))
+
+
+@pytest.mark.parametrize(
+    ("changes", "part"),
+    [
+        ({"steps": 9}, "steps"),
+        ({"cost": lambda x: (x[:, 0] - 1.5).relu()}, "cost"),
+        ({"controls": Box([-2.0], [3.0])}, "controls"),
+        ({"drift": lambda t, x, u: 1.001 * u}, "drift"),
+    ],
+)
+def test_loading_with_another_problem_is_refused(spending, tmp_path, changes, part):
+    spending.save(tmp_path)
+    with pytest.raises(ProblemError, match=f"another problem: they differ in {part}"):
+        Solution.load(tmp_path, effort_problem(**changes))
