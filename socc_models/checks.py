@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from socc_models.errors import ProblemError
-from socc_models.model import REAL, Model, draw_starts
+from socc_models.model import REAL, Model, draw_starts, pick_device
 from socc_models.problem import Problem
 
 Function = Callable[[Tensor], Tensor]
 PROBES = 61  # a prime, so unlikely to be the problem's own d, k or m
 
 
-def check_problem(problem: Problem) -> None:
+def check_problem(problem: Problem, device: str | torch.device = "auto") -> None:
     """Raise ProblemError unless every function answers in its shape, finitely and with a gradient."""
-    model = Model(problem, torch.device("cpu"))
+    model = Model(problem, pick_device(device))
     for what, size in (("state_names", model.visible), ("control_names", model.controls.size)):
         names = getattr(problem, what)
         if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == size):

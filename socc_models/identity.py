@@ -32,7 +32,8 @@ def answers(model: Model, date: Tensor, x: Tensor, u: Tensor) -> dict[str, Tenso
     found = {name: model.call(name, x) for name in ("reward", "cost")}
     for name in ("drift", "diffusion", "running_reward", "running_cost"):
         found[name] = model.call(name, model.clock(date), x, u)
-    found["diffusion"] = found["diffusion"].expand(len(x), -1, -1).norm(dim=-1) * found["diffusion"].sum(-1)
+    uneven = 2 + torch.arange(model.noises, dtype=x.dtype, device=x.device).cos()
+    found["diffusion"] = found["diffusion"].expand(len(x), -1, -1) @ uneven
     far = 1e30 * torch.ones_like(u[:2]) * u.new_tensor([[-1], [1]])
     return found | {"controls": model.controls.project(far)}
 

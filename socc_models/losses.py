@@ -36,7 +36,7 @@ def euler_loss(
 def outlier_weight(model: Model, batch: Batch, u: Tensor, value: Tensor, mix: Tensor) -> Tensor:
     """Near 1, but small at the odd state deep inside a penalty, whose residual would swamp the batch."""
     running = model.running(batch.date, batch.x, u).abs() * model.steps / 4
-    size = (((value - model.terminal(batch.x)).abs() + running) * mix.abs()).sum((0, 2))
+    size = (((value - model.terminal(batch.x).nan_to_num()).abs() + running) * mix.abs()).sum((0, 2))
     return 1 / (1 + (size / (15 * size.median() + 0.3)).square())
 
 

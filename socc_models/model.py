@@ -35,7 +35,9 @@ def draw_starts(problem: Problem, n: int, seed: int) -> Tensor:
     """(n, d) starting states, in float64 on the CPU."""
     sampler = problem.initial.sample if isinstance(problem.initial, Box) else problem.initial
     try:
-        drawn = sampler(n, torch.Generator("cpu").manual_seed(seed))
+        with torch.random.fork_rng(devices=[]):  # for a sampler that ignores its generator
+            torch.default_generator.manual_seed(seed + 1)
+            drawn = sampler(n, torch.Generator("cpu").manual_seed(seed))
         starts = torch.as_tensor(drawn, dtype=torch.float64, device="cpu").detach()
     except Exception as error:
         raise ProblemError(f"initial(n, generator) raised {type(error).__name__}: {error}") from error

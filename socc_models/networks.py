@@ -116,10 +116,12 @@ class Critic(Trunk):
         """(..., 2), in the user's units."""
         payoff, left = self.payoff(model, x), (model.steps - date) / model.steps
         if self.smooth:
-            return torch.where(left[..., None] > 0, self.unpinned(model, date, x, alpha), payoff)
-        return torch.addcmul(
-            payoff, left.sqrt()[..., None], self.learnt(left, x, alpha, self.standard_payoff(payoff))
-        )
+            early = self.unpinned(model, date, x, alpha)
+        else:
+            finite = payoff.nan_to_num()  # F and G need only be defined where paths end
+            added = self.learnt(left, x, alpha, self.standard_payoff(finite))
+            early = torch.addcmul(finite, left.sqrt()[..., None], added)
+        return early.where(left[..., None] > 0, payoff)
 
     def unpinned(self, model: Model, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
         """A smooth critic's own output, which need not equal (F, G) at the horizon."""

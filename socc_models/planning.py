@@ -48,15 +48,25 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, 
     paths = math.ceil(min(max(needed, 4 * PILOT_PATHS), most_paths))
     checked = Estimate.of(simulate(alpha, paths, "calibration", "check")[:, COST])
     pilot_error = pilot(alpha).mean - checked.mean
-    alpha = search(budget - MARGIN * checked.stderr + pilot_error, alpha, within=PRECISION / 4)
+    rounding = 1e-6 * abs(budget)
+    aim = budget + rounding - MARGIN * checked.stderr - span * PRECISION / 4
+    alpha = search(aim + pilot_error, alpha, within=PRECISION / 4)
     cost = pilot(alpha).mean - pilot_error
-    if cost > budget + 2 * checked.stderr + TOLERANCE * span:
+    tolerance = 2 * checked.stderr + TOLERANCE * span + rounding
+    if cost > budget + tolerance:
         raise InfeasibleBudget(budget, cost)
-    binding = alpha > lowest or cost > budget - (MARGIN + 1) * checked.stderr - TOLERANCE * span
+    spent = alpha > lowest or cost > aim - tolerance
     foreseen = solution.networks["control"].critic(solution.model, x.new_zeros(1), x, x.new_full((1,), alpha))
-    unspent = 0.0 if binding else budget - cost
+    unspent = 0.0 if spent else budget - cost
     key = PlanKey(alpha, guess.threshold, budget - unspent - float(foreseen[0, COST]), unspent)
-    return Plan(solution, key, start, budget, binding, simulate(alpha, max(paths // 2, 64), "test", "plan"))
+    return Plan(
+        solution,
+        key,
+        start,
+        budget,
+        spent or lowest > 0,
+        simulate(alpha, max(paths // 2, 64), "test", "plan"),
+    )
 
 
 def find_root(excess: Callable[[float], float], alpha: float, lowest: float, within: float) -> float:

@@ -22,6 +22,7 @@ from socc_models.rollout import earned, rollout
 from socc_models.soap import Soap
 from socc_models.training import Job, fit, schedule
 
+WORTHWHILE = 4e-4  # the least gain, in the objective's usual size
 PATHS, JUDGING_PATHS = 192, 512
 TRIAL_SHARE, FULL_SHARE = 0.02, 0.3  # of the stage's iterations
 
@@ -70,7 +71,7 @@ def gains(job: Job, old: Network, new: Network, shares: Shares) -> bool:
             )
         )
     gain = ((totals[1] - totals[0]) * old.scales.weights(alpha)).sum(1) * balance(old.scales, alpha)
-    return bool(gain.mean() > 3 * gain.std() / math.sqrt(len(gain)))
+    return bool(gain.mean() > WORTHWHILE + 3 * gain.std() / math.sqrt(len(gain)))
 
 
 def draw(job: Job, network: Network, shares: Shares, n: int) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -45,7 +46,7 @@ class Problem:
     drift: Running
     """(n, d)"""
     diffusion: Running
-    """(n, d, m), or a constant (d, m)"""
+    """(n, d, m), or a constant (d, m), which may also stand in for the function"""
     reward: Terminal
     """F, (n,)"""
     cost: Terminal | CVaR
@@ -76,6 +77,9 @@ class Problem:
             raise ProblemError(f"controls must be a Box or a Simplex, got {self.controls!r}")
         if not (isinstance(self.initial, Box) or callable(self.initial)):
             raise ProblemError(f"initial must be a Box or a sampler (n, generator), got {self.initial!r}")
+        given: object = self.diffusion
+        if isinstance(given, Tensor | np.ndarray | list):
+            object.__setattr__(self, "diffusion", lambda t, x, u: given)
         self._check_functions()
         check_size("steps", self.steps)
         check_size("controls", self.controls.size)

@@ -113,6 +113,7 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
         reached = float(gains[0, COST]) > 1.1 * room
     # A frontier much shorter than the noise in outcomes cannot set the networks' units.
     span = span.maximum(0.05 * spread_of(seen.totals[-PATHS:], otherwise=0.0)).maximum(0.02 * scales.span)
+    span = span.maximum(1e-3 * means[-1].abs())  # nor can one that float32 does not resolve
     tilt = price * float(span[COST] / span[REWARD])
     # A frontier that has gone flat short of max_budget is close to its unconstrained end.
     floor = min(tilt / (1 + tilt), 0.6) if reached or tilt > 0.08 else 0.0

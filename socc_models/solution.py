@@ -162,12 +162,13 @@ class Solution:
             return self._value(*at, p.repeat(copies), self._edge(*at)).view(copies, -1)
 
         best = best_threshold(self.scales, cheapest[:, :-1], merit)
-        better = merit(best[None]) > merit(cheapest[None])
         # Where the budget is slack every threshold earns the same: take the one that makes the bound tight.
         boldest = torch.full_like(date, self.scales.floor)
         tight = begin(self.model, self.networks["value"], cheapest[:, :-1], boldest, date)
         slack = self.networks["value"].critic(self.model, date, tight, boldest)[:, COST] <= p
-        return tight.where(slack[:, None], best.where(better.T, cheapest))
+        best = tight.where(slack[:, None], best)
+        least = self._edge(date, best)[:, COST].maximum(self._edge(date, cheapest)[:, COST])
+        return best.where((p > least)[:, None], cheapest)
 
     def _edge(self, date: Tensor, x: Tensor) -> Tensor:
         nets = self.networks

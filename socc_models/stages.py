@@ -70,7 +70,7 @@ def solve(
 ) -> Solution:
     """Train the five networks, for every start and budget. `settings` overrides what `effort` chooses."""
     chosen = stage_settings(effort, seed, settings)
-    check_problem(problem)
+    check_problem(problem, device)
     results: dict[str, Any] = {}
     for name in ("samples", *NETWORKS):
         results[name] = run_stage(name, problem, results, chosen[name], device)

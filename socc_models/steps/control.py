@@ -76,6 +76,8 @@ def integrand(model: Model, network: Network, date: Tensor, x: Tensor, u: Tensor
     """a = sigma' D_x C, (n, m), with the slope averaged over where the step may land."""
     mean, sigma = model.motion(date, x, u)
     spread = sigma.square().sum(-1).sqrt() * sigma.sum(-1).sign() * model.dt**0.5
-    lands = torch.stack([mean - spread, mean + spread]).detach().requires_grad_()
+    count = 16 if network.scales.jumps else 4
+    nodes = torch.special.ndtri((torch.arange(count, dtype=REAL, device=x.device) + 0.5) / count)
+    lands = (mean + nodes[:, None, None] * spread).detach().requires_grad_()
     (slope,) = torch.autograd.grad(network.critic(model, date + 1, lands, alpha)[..., COST].sum(), lands)
-    return (slope.mean(0)[..., None] * sigma.detach()).sum(1)
+    return (slope.nan_to_num().mean(0)[..., None] * sigma.detach()).sum(1)

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -164,3 +165,35 @@ def test_loading_with_another_problem_is_refused(spending, tmp_path, changes, pa
     spending.save(tmp_path)
     with pytest.raises(ProblemError, match=f"another problem: they differ in {part}"):
         Solution.load(tmp_path, effort_problem(**changes))
+
+
+def test_loading_with_another_correlation_is_refused(tracking, tmp_path):
+    tracking.save(tmp_path)
+    with pytest.raises(ProblemError, match="differ in diffusion"):
+        Solution.load(tmp_path, replace(tracking.problem, diffusion=[[0.3, 0.0], [0.3, 0.0]]))
+
+
+def test_queries_answer_where_the_reward_is_undefined():
+    problem = effort_problem(initial=Box([20.0], [21.0]), reward=lambda x: x[:, 0].log())
+    solution = solve(problem, settings=TINY, device="cpu")
+    answers = solution.boundary(0.5, [[-1.0]]), *solution.control(0.875, [[-1.0]], 1.0)
+    assert all(answer.isfinite().all() for answer in answers)
+
+
+def test_one_step_with_a_jump_and_a_fixed_control():
+    """G = 1{x < 0} has the integrand -phi(x / sd) / sqrt(dt), and w = Phi(-x / sd)."""
+    problem = effort_problem(
+        steps=1, controls=Box([0.0], [0.0]), cost=lambda x: x[:, 0] < 0, running_cost=None
+    )
+    solution = solve(problem, settings=BRIEF, device="cpu")
+    _, a = solution.control(0.0, [[0.0], [0.2]], 1.0)
+    assert a[:, 0].tolist() == pytest.approx([-0.399, -0.242], abs=0.08)
+    assert float(solution.boundary(0.0, [[0.0]])) == pytest.approx(0.5, abs=0.01)
+
+
+def test_no_noise_and_a_constant_cost():
+    problem = effort_problem(
+        diffusion=[[0.0]], cost=lambda x: torch.full_like(x[:, 0], 0.3), running_cost=None
+    )
+    plan = solve(problem, settings=BRIEF, device="cpu").plan([0.0], 0.3)
+    assert (plan.reward.mean, plan.cost.mean) == pytest.approx((2, 0.3), rel=0.005)
