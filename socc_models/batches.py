@@ -62,7 +62,7 @@ def begin(model: Model, network: Network, x: Tensor, alpha: Tensor, date: Tensor
     )
 
 
-def explore(model: Model, network: Network, alpha: Tensor, draws: Draws) -> Batch:
+def explore(model: Model, network: Network, alpha: Tensor, draws: Draws, shake: float) -> Batch:
     """One path for each alpha. Some first follow another alpha, and most get noise in their controls.
 
     Off the policy's own paths the critic would be free to mislead it, and a user who changes budget
@@ -71,12 +71,12 @@ def explore(model: Model, network: Network, alpha: Tensor, draws: Draws) -> Batc
     n, scales, k = len(alpha), network.scales, model.controls.size
     detour = scales.alpha(whole_frontier(draws, n))
     switch = (2 * draws.uniform(n) - 0.8) * model.steps  # two in five take no detour
-    shake = 0.5 * draws.uniform(n, 1).square() * scales.control_spread
-    lean = 0.5 * shake * draws.normal(n, k)
+    noise = shake * draws.uniform(n, 1).square() * scales.control_spread
+    lean = 0.5 * noise * draws.normal(n, k)
 
     def act(date: Tensor, x: Tensor) -> Tensor:
         u = network.actor(model, date, x, detour.where(date < switch, alpha))
-        return model.controls.project(u + lean + shake * draws.normal(n, k))
+        return model.controls.project(u + lean + noise * draws.normal(n, k))
 
     x = begin(model, network, draws.starts(n), detour.where(switch > 0, alpha))
     x = scatter_thresholds(scales, x, draws) if model.cvar else x
@@ -87,17 +87,18 @@ def explore(model: Model, network: Network, alpha: Tensor, draws: Draws) -> Batc
     states = torch.stack(
         [step.x for step in rollout(model, act, x, draws, storm=storm) if step.index in kept]
     )
-    weight = 1 / (1 + scales.standard(states).square().mean(-1) / 4)
+    distance = scales.standard(states).square().mean(-1)
+    weight = 1 / (1 + distance / 4 + (distance / 20) ** 3)
     return Batch(dates[:, None].expand(-1, n), states, alpha.expand(len(block), -1), block, weight)
 
 
 def batches(
-    model: Model, network: Network, shares: Shares, draws: Draws, size: int, per_rollout: int
+    model: Model, network: Network, shares: Shares, draws: Draws, size: int, per_rollout: int, shake: float
 ) -> Iterator[Batch]:
     """Endless batches of about `size` points; the paths are simulated anew after `per_rollout` of them."""
     paths = max(size // min(model.steps, MOST_DATES), 1)
     while True:
-        pool = explore(model, network, network.scales.alpha(shares(draws, paths * per_rollout)), draws)
+        pool = explore(model, network, network.scales.alpha(shares(draws, paths * per_rollout)), draws, shake)
         for parts in zip(
             *(whole.split(paths, 1) for whole in (pool.date, pool.x, pool.alpha, pool.weight)), strict=True
         ):

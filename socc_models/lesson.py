@@ -24,5 +24,7 @@ class Lesson:
     """The factor by which a residual counts less for each date that it lies ahead."""
     dither: float = 0.0
     """Noise on the control early on, in spreads, so that it feels past flat stretches and kinks."""
+    shake: float = 0.5
+    """The most noise on the controls of training paths, in spreads."""
     per_rollout: int = 32
     """Batches cut from one simulation."""

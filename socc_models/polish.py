@@ -42,7 +42,7 @@ def polish(job: Job, network: Network, shares: Shares) -> Network:
     refit = replace(
         job, settings=job.settings | {"iterations": job.settings["iterations"] // 4 + 1}, progress=None
     )
-    return replace(network, critic=fit(refit, Lesson(shares), network, network.critic).critic)
+    return replace(network, critic=fit(refit, Lesson(shares, shake=0.1), network, network.critic).critic)
 
 
 @torch.enable_grad()
@@ -56,7 +56,7 @@ def descend(job: Job, network: Network, shares: Shares, iterations: int, rate: f
         if not totals.requires_grad:
             return
         torch.autograd.backward(totals, -scales.weights(alpha) * balance(scales, alpha)[:, None] / PATHS)
-        optimiser.step(rate * schedule(iteration, iterations))
+        optimiser.step(rate * schedule(iteration, iterations, optimiser.count))
 
 
 def gains(job: Job, old: Network, new: Network, shares: Shares) -> bool:

@@ -34,7 +34,7 @@ def new_network(job: Job, scales: Scales) -> Network:
 def scout(job: Job) -> Network:
     """Train briefly, simulate and rescale, until the scales stop changing. Returns the last trial."""
     brief = {"iterations": min(job.settings["iterations"], job.settings["scouting"]), "batch": 512}
-    trial = replace(job, settings=job.settings | brief | {"learning_rate": 1.5e-2}, progress=None)
+    trial = replace(job, settings=job.settings | brief | {"learning_rate": 8e-3}, progress=None)
     lesson = Lesson(whole_frontier, dither=0.5, per_rollout=10, fade=0.9)
     network, warm = new_network(job, first_guess(job)), False
     for _ in range(MOST_TRIALS):
@@ -101,6 +101,8 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
     act = partial(network.actor, model, alpha=alpha)
     seen = survey(job, act, scatter_thresholds(scales, x, job.draws) if model.cvar else x)
     totals = outcomes(model, network.critic, act, x, alpha, job.draws)
+    if not model.cvar and (totals.std(0) > 2 * seen.totals.std(0)).any():  # the critic only adds noise
+        totals = seen.totals
     means = totals.view(RUNGS, PATHS, 2).mean(1)
     gains = (means - means[-1]).clamp(min=0)
     span, price, reached = gains.amax(0), 0.0, True

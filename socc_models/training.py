@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from socc_models.lesson import Lesson
 from socc_models.losses import euler_loss, pde_loss
 from socc_models.model import Model
 from socc_models.networks import Critic, Network
+from socc_models.safety import Safety
 from socc_models.samples import Draws
 from socc_models.settings import Settings
 from socc_models.soap import Soap
@@ -55,10 +57,18 @@ def train(
     job: Job, lesson: Lesson, network: Network, critic: Critic, improve: bool
 ) -> list[tuple[int, float]]:
     model, draws, total = job.model, job.draws, job.settings["iterations"]
-    stream = batches(model, network, lesson.shares, draws, job.settings["batch"], lesson.per_rollout)
-    fitting, acting = Soap(critic.parameters()), Soap(network.actor.parameters())
+    safety = Safety([*critic.parameters(), *(network.actor.parameters() if improve else ())])
+
+    def afresh() -> tuple[Iterator[Batch], Soap, Soap]:
+        stream = batches(
+            model, network, lesson.shares, draws, job.settings["batch"], lesson.per_rollout, lesson.shake
+        )
+        return stream, Soap(critic.parameters()), Soap(network.actor.parameters())
+
+    stream, fitting, acting = afresh()
     history, losses, ties = [], [], None
-    for iteration, batch in zip(range(1, total + 1), stream, strict=False):
+    for iteration in range(1, total + 1):
+        batch = next(stream)
         if improve:
             if iteration % TIES_EVERY == 0:
                 ties = find_ties(model, network, batch, draws)
@@ -67,16 +77,20 @@ def train(
             loss = euler_loss(model, lesson, critic, batch, u, ahead)
         else:
             u, loss = fitting_loss(job, lesson, network, critic, batch)
+        if safety.retreat_from(loss.item()):
+            stream, fitting, acting = afresh()
+            continue
         if not loss.isfinite():
             blame_look_ahead(model, critic, batch.date, batch.x, u, draws)
         loss.backward()
-        rate = job.settings["learning_rate"] * schedule(iteration, total)
+        rate = job.settings["learning_rate"] * safety.pace * schedule(iteration, total, fitting.count)
         fitting.step(rate)
         acting.step(rate * POLICY_PACE)
-        losses.append(loss.detach())
+        losses.append(loss.item())
         if len(losses) == REPORT_EVERY or iteration == total:
-            history.append((iteration, float(torch.stack(losses).mean())))
+            history.append((iteration, fmean(losses)))
             losses.clear()
+            safety.save(history[-1][1])
             if job.progress:
                 job.progress(iteration, total, history[-1][1])
     return history
@@ -95,6 +109,6 @@ def fitting_loss(
     return u, euler_loss(job.model, lesson, critic, batch, u, ahead)
 
 
-def schedule(iteration: int, total: int) -> float:
-    """The share of the full learning rate: a short warm-up, then straight down to nothing."""
-    return min(iteration / 20, 1) * (1 - (iteration - 1) / total)
+def schedule(iteration: int, total: int, steps_taken: int) -> float:
+    """The share of the full learning rate: the optimiser warms up, then it goes straight down to nothing."""
+    return min((steps_taken + 1) / 20, 1) * (1 - (iteration - 1) / total)

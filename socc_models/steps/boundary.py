@@ -20,7 +20,9 @@ def on_boundary(draws: Draws, n: int) -> Tensor:
 
 
 def train(job: Job, boundary_control: Network) -> Network:
-    return fit(job, Lesson(on_boundary, column=COST), boundary_control, start_from=boundary_control.critic)
+    return fit(
+        job, Lesson(on_boundary, column=COST, shake=0.1), boundary_control, start_from=boundary_control.critic
+    )
 
 
 def least_budget(model: Model, network: Network, date: Tensor, x: Tensor) -> Tensor:

@@ -18,7 +18,12 @@ from socc_models.training import Job, fit
 
 
 def train(job: Job, boundary_control: Network) -> Network:
-    return fit(job, Lesson(on_boundary, column=REWARD), boundary_control, start_from=boundary_control.critic)
+    return fit(
+        job,
+        Lesson(on_boundary, column=REWARD, shake=0.1),
+        boundary_control,
+        start_from=boundary_control.critic,
+    )
 
 
 def boundary_reward(model: Model, network: Network, date: Tensor, x: Tensor) -> Tensor:

@@ -29,7 +29,11 @@ STEEPEST = 1e3  # the slope, in spans, of the line through the boundary
 
 def train(job: Job, boundary: Network, boundary_value: Network, control: Network) -> Network:
     lesson = Lesson(
-        whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), tilt=0.15, fade=0.9
+        whole_frontier,
+        edge=partial(edge, job.model, boundary, boundary_value),
+        tilt=0.15,
+        fade=0.9,
+        shake=0.2,
     )
     return fit(job, lesson, control, start_from=control.critic)
 
