@@ -16,15 +16,15 @@ class Lesson:
     """Where on the frontier to train."""
     column: int | None = None
     """Fit only the reward or only the cost."""
-    tilt: float = 0.5
+    tilt: float = 0.4
     """The weight on errors along the frontier, where those in the objective J have weight 1."""
     edge: Callable[[Tensor, Tensor], Tensor] | None = None
     """The (reward, cost) at (date, x) that the critic must meet at alpha = 1."""
-    fade: float = 0.8
-    """The factor by which a residual counts less for each date that it lies ahead."""
+    fade: float = 0.95
+    """The factor by which a residual counts less for each date that it lies ahead. Much lower is unstable."""
     dither: float = 0.0
     """Noise on the control early on, in spreads, so that it feels past flat stretches and kinks."""
-    shake: float = 0.5
+    shake: float = 0.7
     """The most noise on the controls of training paths, in spreads."""
     per_rollout: int = 32
     """Batches cut from one simulation."""

@@ -35,7 +35,7 @@ def scout(job: Job) -> Network:
     """Train briefly, simulate and rescale, until the scales stop changing. Returns the last trial."""
     brief = {"iterations": min(job.settings["iterations"], job.settings["scouting"]), "batch": 512}
     trial = replace(job, settings=job.settings | brief | {"learning_rate": 8e-3}, progress=None)
-    lesson = Lesson(whole_frontier, dither=0.5, per_rollout=10, fade=0.9)
+    lesson = Lesson(whole_frontier, dither=0.5, per_rollout=10)
     network, warm = new_network(job, first_guess(job)), False
     for _ in range(MOST_TRIALS):
         old = improve(trial, lesson, network).scales

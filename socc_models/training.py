@@ -23,7 +23,7 @@ from socc_models.soap import Soap
 
 Progress = Callable[[int, int, float], None]  # iterations done, their total, the loss
 REPORT_EVERY, TIES_EVERY = 25, 100
-POLICY_PACE = 0.7  # the policy learns more slowly than the critic that it follows
+POLICY_PACE = 0.5  # the policy learns more slowly than the critic that it follows
 DITHER_UNTIL = 0.7  # of training
 
 
