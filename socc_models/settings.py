@@ -41,7 +41,7 @@ def defaults(effort: str, seed: int) -> dict[str, Settings]:
         "samples": {"seed": seed},
         "boundary_control": training(2000, 8e-3) | {"width": width, "scouting": 120 if multiple < 1 else 200},
         "boundary": training(1400, 3e-3) | {"loss": "euler"},
-        "boundary_value": training(500, 3e-3) | {"loss": "euler"},
+        "boundary_value": training(1200, 2e-3) | {"loss": "euler"},
         "control": training(2500, 6e-3),
         "value": training(2000, 3e-3) | {"loss": "euler"},
         "evaluation": {"seed": seed, "paths": 8192, "start": None, "budget": None},
