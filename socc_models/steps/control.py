@@ -80,4 +80,5 @@ def integrand(model: Model, network: Network, date: Tensor, x: Tensor, u: Tensor
     nodes = torch.special.ndtri((torch.arange(count, dtype=REAL, device=x.device) + 0.5) / count)
     lands = (mean + nodes[:, None, None] * spread).detach().requires_grad_()
     (slope,) = torch.autograd.grad(network.critic(model, date + 1, lands, alpha)[..., COST].sum(), lands)
-    return (slope.nan_to_num().mean(0)[..., None] * sigma.detach()).sum(1)
+    loading: Tensor = (slope.nan_to_num().mean(0)[..., None] * sigma.detach()).sum(1)
+    return loading
