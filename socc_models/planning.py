@@ -29,6 +29,8 @@ TOLERANCE = 5e-4  # how far, in spans, a budget may lie below the least cost fou
 def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, most_paths: int) -> Plan:
     span, floor = float(solution.scales.span[COST]), solution.scales.floor
     lowest = max(floor - 0.08, 0.0)  # a start that is unusually cheap may need a little less than the floor
+    # Across a jump, the same noise no longer keeps the paths of two alphas together.
+    pilot_paths = min(PILOT_PATHS * (4 if solution.scales.jumps else 1), most_paths)
     x = FixedPolicy(solution, guess).full_state(start)
 
     def simulate(alpha: float, paths: int, samples: str, purpose: str) -> Tensor:
@@ -38,13 +40,13 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, 
     @cache
     def pilot(alpha: float) -> Estimate:
         """On the same paths for every alpha, so that it is a smooth function to search on."""
-        return Estimate.of(simulate(alpha, min(PILOT_PATHS, most_paths), "calibration", "pilot")[:, COST])
+        return Estimate.of(simulate(alpha, pilot_paths, "calibration", "pilot")[:, COST])
 
     def search(level: float, alpha: float, within: float) -> float:
         return find_root(lambda a: (pilot(a).mean - level) / span, alpha, lowest, within)
 
     alpha = search(budget, guess.alpha, within=0.01)
-    needed = PILOT_PATHS * (pilot(alpha).stderr / (PRECISION * span)) ** 2
+    needed = pilot_paths * (pilot(alpha).stderr / (PRECISION * span)) ** 2
     paths = math.ceil(min(max(needed, 4 * PILOT_PATHS), most_paths))
     checked = Estimate.of(simulate(alpha, paths, "calibration", "check")[:, COST])
     pilot_error = pilot(alpha).mean - checked.mean

@@ -24,7 +24,7 @@ from socc_models.training import Job, fit, schedule
 
 WORTHWHILE = 4e-4  # the least gain, in the objective's usual size
 PATHS, JUDGING_PATHS = 192, 512
-TRIAL_SHARE, FULL_SHARE = 0.02, 0.3  # of the stage's iterations
+TRIAL_SHARE, FULL_SHARE = 0.02, 0.55  # of the stage's iterations
 
 
 def polish(job: Job, network: Network, shares: Shares) -> Network:

@@ -18,8 +18,8 @@ def evaluated():
 def briefly():
     """Solves with too little training for a good policy, where what is tested must not need one."""
 
-    def run(problem, iterations=40):
-        settings = {"iterations": iterations, "scouting": 40, "batch": min(64 * problem.steps, 256)}
+    def run(problem, iterations=200):
+        settings = {"iterations": iterations, "batch": min(64 * problem.steps, 256)}
         return solve(problem, effort="quick", device="cpu", settings=settings)
 
     return run

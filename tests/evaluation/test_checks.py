@@ -4,10 +4,15 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks.gap_estimate import by_grid, by_riccati, true_gap
 from benchmarks.references import solve_on_grid, stretched_grid
+from socc_models import solve
 from socc_models.catalogue.regulator import Regulator, regulator
+from socc_models.samples import draw_samples
+from socc_models.settings import stage_settings
+from socc_models.stages import run_stage
 
 
 @pytest.fixture(scope="module")
@@ -66,12 +71,24 @@ def test_a_well_trained_run_has_a_small_gap_and_is_estimated_to(fund_solution, f
     assert all(residual.euler < 0.2 for residual in fund_evaluation.residuals.values())
 
 
-def test_an_undertrained_run_is_flagged_with_about_its_true_gap(evaluated, briefly):
-    solution = briefly(regulator(), iterations=4)
-    found = evaluated(solution, paths=1024)
+def test_a_spoilt_policy_is_flagged_with_about_its_true_gap(evaluated):
+    solution = solve(regulator(), effort="quick", device="cpu")
+    policy = solution.networks["control"].actor
+    with torch.no_grad():
+        policy.last.mul_(0.6)  # part of the way to one control for every state
+    upstream = {"samples": draw_samples(solution.model, 0), **solution.networks}
+    solution.networks["value"] = run_stage(
+        "value", solution.problem, upstream, stage_settings("quick")["value"], "cpu"
+    )
+    found = evaluated(solution, paths=1024, budget=0.8)
     truth = true_gap(solution, found, partial(by_riccati, Regulator.checked()))
     assert truth.mean > 0.03
     assert truth.mean / 4 < found.gap.mean < 4 * truth.mean
+    assert found.summary()["undertrained"]
+
+
+def test_an_undertrained_run_is_flagged(evaluated, briefly):
+    found = evaluated(briefly(regulator(), iterations=4), paths=1024)
     assert found.residuals["value"].euler > 0.2
     summary = found.summary()
     assert "undertrained" in summary["headline"] and "estimated" in summary["warnings"][0]

@@ -44,7 +44,7 @@ def test_the_flow_gives_the_numbers_of_the_library(solved, library):
         file = solved.artifacts(solved.result["stages"][name]["run_id"]) / f"{name}.safetensors"
         stored, trained = load_network(file, "cpu"), library.networks[name]
         assert all(map(torch.equal, stored.critic.parameters(), trained.critic.parameters()))
-    plan = library.plan([0.0], 1.0)
+    plan = library.plan([0.0], 1.0, paths=3 * 64)  # as evaluation does with its 64
     assert solved.result["plan"]["reward"]["mean"] == pytest.approx(plan.reward.mean, rel=1e-6)
     assert solved.result["plan"]["cost"]["mean"] == pytest.approx(plan.cost.mean, rel=1e-6)
 

@@ -4,7 +4,7 @@ import torch
 
 from socc_models import Box, Problem
 
-BRIEF = {"iterations": 250, "scouting": 60}
+BRIEF = {"iterations": 300, "batch": 256}
 TINY = {"iterations": 3}
 
 
