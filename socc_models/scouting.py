@@ -36,10 +36,12 @@ def scout(job: Job) -> Network:
     brief = {"iterations": min(job.settings["iterations"], job.settings["scouting"]), "batch": 512}
     trial = replace(job, settings=job.settings | brief | {"learning_rate": 8e-3}, progress=None)
     lesson = Lesson(whole_frontier, dither=0.5, per_rollout=10)
-    network, warm = new_network(job, first_guess(job)), False
+    first = first_guess(job)
+    network, warm = new_network(job, first), False
     for _ in range(MOST_TRIALS):
         old = improve(trial, lesson, network).scales
         new, far_enough = rescale(job, network)
+        new = leave_room_for_jumps(new, first)
         settled = warm and far_enough and near(old.span, new.span, 1.5)
         warm = near(old.state_spread, new.state_spread, 2) and near(old.control_spread, new.control_spread, 4)
         warm &= near(old.payoff_spread, new.payoff_spread, 3) and near(old.unit, new.unit, 3)
@@ -53,6 +55,18 @@ def scout(job: Job) -> Network:
         if settled and warm:
             break
     return network
+
+
+def leave_room_for_jumps(scales: Scales, first: Scales) -> Scales:
+    """A trial whose paths all end on one side of a jump measures nothing, but later paths will cross it."""
+    jumping = first.span.new_tensor([name in scales.jumps for name in ("reward", "cost")])
+    least = 0.2 * first.span * jumping
+    return replace(
+        scales,
+        span=scales.span.maximum(least),
+        unit=scales.unit.maximum(least),
+        payoff_spread=scales.payoff_spread.maximum(least),
+    )
 
 
 def near(old: Tensor, new: Tensor, factor: float) -> bool:

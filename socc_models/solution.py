@@ -83,7 +83,7 @@ class Solution:
         date, x, p = self._budgeted_point(t, x, p)
         ends = self._edge(date, x)
         # Float32 sums depend on how rows are batched, so a hair below w counts as on it.
-        viable = p >= ends[:, COST] - 1e-6 * (ends[:, COST].abs() + self.scales.span[COST])
+        viable = p >= ends[:, COST] - 1e-5 * (ends[:, COST].abs() + self.scales.span[COST])
         return self._value(date, x, p.maximum(ends[:, COST]), ends).to(REAL).where(viable, -math.inf)
 
     @torch.no_grad()

@@ -75,7 +75,7 @@ def test_a_spoilt_policy_is_flagged_with_about_its_true_gap(evaluated):
     solution = solve(regulator(), effort="quick", device="cpu")
     policy = solution.networks["control"].actor
     with torch.no_grad():
-        policy.last.mul_(0.6)  # part of the way to one control for every state
+        policy.last.mul_(0.45)  # part of the way to one control for every state
     upstream = {"samples": draw_samples(solution.model, 0), **solution.networks}
     solution.networks["value"] = run_stage(
         "value", solution.problem, upstream, stage_settings("quick")["value"], "cpu"

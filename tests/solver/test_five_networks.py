@@ -63,8 +63,8 @@ def test_a_plan_spends_its_budget_and_earns_the_value(tracking):
 
 
 def test_the_slides_losses_reach_the_same_answers(tracking):
-    """They solve the continuous PDE, which differs from eight Euler steps by a few percent."""
-    settings = stage_settings("quick", overrides={"loss": "pde", "iterations": 700, "learning_rate": 0.01})
+    """They start from nothing and solve the continuous PDE, so they are held to less."""
+    settings = stage_settings("quick", overrides={"loss": "pde", "iterations": 1200, "learning_rate": 0.01})
     results = {"samples": draw_samples(tracking.model, 0), **tracking.networks}
     for name in ("boundary", "boundary_value", "value"):
         results[name] = run_stage(name, Tracking.problem, results, settings[name], "cpu")

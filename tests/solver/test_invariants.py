@@ -35,7 +35,9 @@ def on_simplex():
 @given(t=times, x=states)
 def test_value_starts_at_the_boundary_value_then_rises_concavely(tracking, t, x):
     least, at_least = tracking.boundary(t, [x]), tracking.boundary_value(t, [x])
-    values = tracking.value(t, [x] * 41, least.double() + torch.linspace(0, 2, 41).double())
+    values = tracking.value(
+        t, [x] * 41, tracking.boundary(t, [x] * 41).double() + torch.linspace(0, 2, 41).double()
+    )
     rounding = 1e-5 * (1 + values.abs().max())
     assert tracking.value(t, [x], least) == at_least
     assert (values.diff() >= -rounding).all()
