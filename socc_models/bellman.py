@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from socc_models.checks import with_blurred_slope
+from socc_models.features import Moment
 from socc_models.model import Model
 from socc_models.networks import Critic
 from socc_models.quadrature import landings
 from socc_models.rollout import Act, rollout
 from socc_models.samples import Draws
+
+
+class Ahead(NamedTuple):
+    total: Tensor
+    """(2, n): an unbiased estimate of (f, g) dt + E[critic(t + dt, X')]."""
+    running: Tensor | None
+    """Its first term, if the problem has one."""
 
 
 def look_ahead(
@@ -25,20 +33,27 @@ def look_ahead(
     alpha: Tensor,
     draws: Draws,
     strata: int = 1,
-) -> Tensor:
-    """An unbiased estimate of (f, g) dt + E[critic(t + dt, X')], (n, 2). It is differentiable in u."""
-    mean, sigma = model.motion(date, x, u)
-    points, weights = landings(mean, sigma * math.sqrt(model.dt), critic.scales.state_spread, draws, strata)
-    ahead: Tensor = (critic(model, date + 1, points, alpha) * weights[..., None]).sum(0)
+    later: Moment | None = None,
+) -> Ahead:
+    """It is differentiable in u. `later` saves encoding the next date again."""
+    scales, encode = critic.scales, critic.encode
+    points, weights = landings(*model.motion(date, x, u), model.dt, scales.noise_ruler, draws, strata)
+    if critic.smooth:
+        landed = critic(model, date + 1, points, alpha).movedim(-1, 0)
+    else:
+        later = later or encode.moment(model.steps, date + 1, alpha)
+        landed = critic.read(encode.features(later, points, encode.payoff(model, points)))
+    expected = (landed * weights).sum(1)
     if not model.has_running:
-        return ahead
+        return Ahead(expected, None)
     rates = [
-        with_blurred_slope(partial(model.rate, name, date, x), u, 0.1 * critic.scales.control_spread)
-        if name in critic.scales.jumps
+        with_blurred_slope(partial(model.rate, name, date, x), u, 0.1 * scales.control_spread)
+        if name in scales.jumps
         else model.rate(name, date, x, u)
         for name in ("running_reward", "running_cost")
     ]
-    return ahead.add(torch.stack(rates, 1), alpha=model.dt)
+    running = torch.stack(rates) * model.dt
+    return Ahead(expected + running, running)
 
 
 @torch.no_grad()
@@ -52,7 +67,7 @@ def outcomes(model: Model, critic: Critic, act: Act, x: Tensor, alpha: Tensor, d
     for step in rollout(model, act, x, draws):
         # Kinks and jumps are sharpest in the last steps.
         strata = (4, 2, 1)[min(model.steps - 1 - step.index, 2)] * (2 if critic.scales.jumps else 1)
-        total += look_ahead(model, critic, step.date, step.x, step.u, alpha, draws, strata)
+        total += look_ahead(model, critic, step.date, step.x, step.u, alpha, draws, strata).total.T
         if step.index:
             total -= critic(model, step.date, step.x, alpha)
         if not total.sum().isfinite():
@@ -65,7 +80,7 @@ def blame_look_ahead(model: Model, critic: Critic, date: Tensor, x: Tensor, u: T
     mean, sigma = model.motion(date, x, u)
     if not (mean.sum() + sigma.sum() + model.running(date, x, u).sum()).isfinite():
         model.blame(date, x, u)
-    points, _ = landings(mean, sigma * math.sqrt(model.dt), critic.scales.state_spread, draws, strata=64)
+    points, _ = landings(mean, sigma, model.dt, critic.scales.noise_ruler, draws, strata=64)
     model.blame(torch.cat([date, (date + 1).repeat(len(points))]), torch.cat([x, points.flatten(0, 1)]))
 
 

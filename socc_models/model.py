@@ -90,20 +90,24 @@ class Model:
             expected = f"({n}, {d}, m) or ({d}, m), for m Brownian motions"
         elif name == "drift":
             if shape == (n, d) or (d == 1 and shape == (n,)):
-                return answer.reshape(n, d)
+                return answer if answer.dim() == 2 else answer[:, None]
             expected = f"({n}, {d})"
         else:
             if shape in ((n,), (n, 1)):
-                return answer.reshape(n)
+                return answer if answer.dim() == 1 else answer[:, 0]
             expected = f"({n},)"
         raise ProblemError(f"{name} returned shape {shape} for {n} paths; expected {expected}")
+
+    def shown(self, x: Tensor) -> Tensor:
+        """The state as the user's functions know it."""
+        return x[:, :-1] if self.cvar else x
 
     def clock(self, date: Tensor) -> Tensor:
         return (date.double() * self.dt).to(REAL)
 
     def motion(self, date: Tensor, x: Tensor, u: Tensor, stride: int = 1) -> tuple[Tensor, Tensor]:
         """The mean of the next state, and the diffusion, (n, d, m) or (d, m)."""
-        arguments = self.clock(date), x[:, : self.visible], u
+        arguments = self.clock(date), self.shown(x), u
         drift, sigma = self.call("drift", *arguments), self.call("diffusion", *arguments)
         if self.cvar:
             drift, sigma = pad(drift, (0, 1)), pad(sigma, (0, 0, 0, 1))
@@ -111,12 +115,12 @@ class Model:
 
     def final(self, name: str, x: Tensor) -> Tensor:
         """F for "reward" and G for "cost"."""
-        answer = self.call(name, x[:, : self.visible])
+        answer = self.call(name, self.shown(x))
         return self.cvar.bound(answer, x[:, -1]) if name == "cost" and self.cvar else answer
 
     def rate(self, name: str, date: Tensor, x: Tensor, u: Tensor) -> Tensor:
         """f for "running_reward" and g for "running_cost"."""
-        return self.call(name, self.clock(date), x[:, : self.visible], u)
+        return self.call(name, self.clock(date), self.shown(x), u)
 
     def terminal(self, x: Tensor) -> Tensor:
         """(F, G), (n, 2)."""
@@ -133,7 +137,7 @@ class Model:
 
     def blame(self, date: Tensor, x: Tensor, u: Tensor | None = None) -> NoReturn:
         """Name the function that is not finite here: one of (t, x, u) if u is given, else F or G."""
-        seen = x[:, : self.visible]
+        seen = self.shown(x)
         names = ("reward", "cost") if u is None else ("drift", "diffusion", "running_reward", "running_cost")
         for name in names:
             answer = self.call(name, seen) if u is None else self.call(name, self.clock(date), seen, u)

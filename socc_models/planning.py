@@ -20,8 +20,9 @@ from socc_models.plan import Estimate, FixedPolicy, Plan, PlanKey
 if TYPE_CHECKING:
     from socc_models.solution import Solution
 
-PILOT_PATHS, MOST_PATHS = 1024, 24576
-PRECISION = 2e-4  # the standard error sought in the cost, in spans
+PILOT_PATHS = 1024
+PRECISION = 0.025  # the standard error sought in the cost, in spans, times the root of the most paths
+FINEST = 5e-6  # spans of cost that float32 can still tell apart
 MARGIN = 1.5  # standard errors by which a plan aims below its budget
 TOLERANCE = 5e-4  # how far, in spans, a budget may lie below the least cost found and count as equal to it
 
@@ -45,14 +46,14 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, 
     def search(level: float, alpha: float, within: float) -> float:
         return find_root(lambda a: (pilot(a).mean - level) / span, alpha, lowest, within)
 
-    alpha = search(budget, guess.alpha, within=0.01)
-    needed = pilot_paths * (pilot(alpha).stderr / (PRECISION * span)) ** 2
-    paths = math.ceil(min(max(needed, 4 * PILOT_PATHS), most_paths))
+    alpha = search(budget, guess.alpha, within=0.004)
+    needed = most_paths * pilot_paths * (pilot(alpha).stderr / (PRECISION * span)) ** 2
+    paths = math.ceil(min(max(needed, most_paths / 6, pilot_paths), most_paths))
     checked = Estimate.of(simulate(alpha, paths, "calibration", "check")[:, COST])
     pilot_error = pilot(alpha).mean - checked.mean
-    rounding = 1e-6 * abs(budget)
-    aim = budget + rounding - MARGIN * checked.stderr - span * PRECISION / 4
-    alpha = search(aim + pilot_error, alpha, within=PRECISION / 4)
+    rounding, within = 1e-6 * abs(budget), max(checked.stderr / 4, FINEST * span)
+    aim = budget + rounding - MARGIN * checked.stderr - within
+    alpha = search(aim + pilot_error, alpha, within / span)
     cost = pilot(alpha).mean - pilot_error
     tolerance = 2 * checked.stderr + TOLERANCE * span + rounding
     if cost > budget + tolerance:
@@ -67,7 +68,7 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, 
         start,
         budget,
         spent or lowest > 0,
-        simulate(alpha, max(paths // 2, 64), "test", "plan"),
+        simulate(alpha, max(paths // 3, 64), "test", "plan"),
     )
 
 

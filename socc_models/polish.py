@@ -13,18 +13,18 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from socc_models.batches import Shares, balance, begin, date_blocks
 from socc_models.bellman import outcomes
 from socc_models.errors import TrainingError
-from socc_models.lesson import Lesson
+from socc_models.exploration import begin, date_blocks
+from socc_models.lesson import Lesson, Shares
 from socc_models.networks import Network
 from socc_models.rollout import earned, rollout
 from socc_models.soap import Soap
-from socc_models.training import Job, fit, schedule
+from socc_models.training import Job, fit
 
-WORTHWHILE = 4e-4  # the least gain, in the objective's usual size
+WORTHWHILE = 1.5e-3  # the least gain, in the objective's usual size
 PATHS, JUDGING_PATHS = 192, 512
-TRIAL_SHARE, FULL_SHARE = 0.02, 0.55  # of the stage's iterations
+TRIAL_SHARE, FULL_SHARE = 0.015, 0.55  # of the stage's iterations
 
 
 def polish(job: Job, network: Network, shares: Shares) -> Network:
@@ -47,16 +47,16 @@ def polish(job: Job, network: Network, shares: Shares) -> Network:
 
 @torch.enable_grad()
 def descend(job: Job, network: Network, shares: Shares, iterations: int, rate: float) -> None:
-    model, scales, optimiser = job.model, network.scales, Soap(network.actor.parameters())
-    for iteration in range(1, iterations + 1):
+    model, scales, optimiser = job.model, network.scales, Soap(dict.fromkeys(network.actor.parameters(), 1.0))
+    for iteration in range(iterations):
         x, alpha = draw(job, network, shares, PATHS)
         act = partial(network.actor, model, alpha=alpha)
         steps = rollout(model, act, x, job.draws, strides=date_blocks(model), differentiable=True)
         totals = torch.stack([earned(model, step) for step in steps]).sum(0)
         if not totals.requires_grad:
             return
-        torch.autograd.backward(totals, -scales.weights(alpha) * balance(scales, alpha)[:, None] / PATHS)
-        optimiser.step(rate * schedule(iteration, iterations, optimiser.count))
+        gradients = torch.autograd.grad(totals, optimiser.weights, -scales.balanced(alpha) / PATHS)
+        optimiser.step(gradients, optimiser.prepare(rate * (1 - iteration / iterations)))
 
 
 def gains(job: Job, old: Network, new: Network, shares: Shares) -> bool:
@@ -70,7 +70,7 @@ def gains(job: Job, old: Network, new: Network, shares: Shares) -> bool:
                 job.model, old.critic, partial(network.actor, job.model, alpha=alpha), x, alpha, job.draws
             )
         )
-    gain = ((totals[1] - totals[0]) * old.scales.weights(alpha)).sum(1) * balance(old.scales, alpha)
+    gain = ((totals[1] - totals[0]) * old.scales.balanced(alpha)).sum(1)
     return bool(gain.mean() > WORTHWHILE + 3 * gain.std() / math.sqrt(len(gain)))
 
 

@@ -1,8 +1,11 @@
 """E[h(X')] over one Euler step, from four landing points: unbiased for any h, and nearly free of noise.
 
-Along the step's main direction the points lie at +-r and +-s standard deviations, with r < 1 < s and
-r phi(r) = s phi(s). Weighted to have variance 1, the rule is exact for cubics; averaged over a
-half-normal r or s, it is the normal law itself. The other directions get antithetic draws.
+In m dimensions the points lie in two opposite pairs, at distances r < sqrt(m) < s that give the same
+r^m exp(-r^2 / 2). Weighted to have mean square m, the rule is exact for the part of a cubic that is alike
+in all directions; averaged over r or s, it is the normal law itself.
+
+Where one direction carries most of the noise, the rule for m = 1 is used along it, and the other
+directions get antithetic draws.
 """
 
 from __future__ import annotations
@@ -11,43 +14,68 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from socc_models.model import REAL, diffuse
 from socc_models.samples import Draws
 
 RULES = 4096
+DOMINANT = 0.7  # the share of the noise's variance from which one direction counts as most of it
 
 
 @cache
-def rules(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Equally likely rules: nodes (r, s) and the weight of each signed node, both (2, RULES)."""
+def rules(dimensions: int, device: torch.device) -> Tensor:
+    """Equally likely rules, (8, RULES): the nodes r, s, -r and -s, and then their weights."""
     quantiles = (torch.arange(RULES, dtype=torch.float64, device="cpu") + 0.5) / RULES
-    # Rule v has r = the inner node under which, with its partner's tail, a share v of the law lies.
+    half = torch.full_like(quantiles, dimensions / 2)
+    # Rule v has a share v of the law between r and s.
     log_ratio, reach = torch.full_like(quantiles, 16.0), 8.0
     for _ in range(40):
-        inner = (log_ratio / log_ratio.expm1()).sqrt()
-        outer = inner * (log_ratio / 2).exp()
-        between = 2 * (torch.special.ndtr(outer) - torch.special.ndtr(inner))
+        inner, outer = log_ratio / log_ratio.expm1(), -log_ratio / (-log_ratio).expm1()  # r^2 / m, s^2 / m
+        between = torch.special.gammainc(half, half * outer) - torch.special.gammainc(half, half * inner)
         log_ratio, reach = log_ratio + reach * (quantiles - between).sign(), reach / 2
-    inner_weight = (outer**2 - 1) / (outer**2 - inner**2)
-    weights = torch.stack([inner_weight, 1 - inner_weight]) / 2
-    return torch.stack([inner, outer]).to(device, REAL), weights.to(device, REAL)
+    nodes = (dimensions * torch.stack([inner, outer])).sqrt()
+    weights = torch.stack([outer - 1, 1 - inner]) / (outer - inner) / 2
+    return torch.cat([nodes, -nodes, weights, weights]).to(device, REAL)
 
 
-def landings(mean: Tensor, sigma: Tensor, ruler: Tensor, draws: Draws, strata: int) -> tuple[Tensor, Tensor]:
-    """Points (4 strata, n, d) and weights (4 strata, n) for mean + sigma Z. `ruler` scales the states."""
-    n, noises = len(mean), sigma.shape[-1]
-    share = RULES // strata
-    picks = draws.integers(share, n) + share * torch.arange(strata, device=mean.device)[:, None]
-    nodes, weights = (table[:, picks].flatten(0, 1) for table in rules(mean.device))
-    noise = nodes[..., None]
-    if noises > 1:
-        relative = sigma / ruler[:, None]
-        # One power iteration from the sum of the rows: exact when the noise has rank one.
-        main = (relative * (relative * relative.sum(-2, keepdim=True)).sum(-1, keepdim=True)).sum(-2)
-        main = main / main.detach().abs().amax(-1, keepdim=True).clamp(min=1e-20)
-        main = torch.nn.functional.normalize(main, dim=-1)
-        free = draws.normal(2 * strata, n, noises)
-        noise = free + (noise - (free * main).sum(-1, keepdim=True)) * main
+def landings(
+    mean: Tensor, sigma: Tensor, dt: float, ruler: Tensor | None, draws: Draws, strata: int
+) -> tuple[Tensor, Tensor]:
+    """Points (4 strata, n, d) and weights (4 strata, n) for mean + sigma dW.
+
+    With a `ruler`, which scales the states, the rule follows the noise's main direction.
+    """
+    if sigma.shape[-1] > 1 and sigma.shape[-2] == 1:  # one state feels many noises as one
+        sigma = sigma.norm(dim=-1, keepdim=True)
+    n, noises, share = len(mean), sigma.shape[-1], RULES // strata
+    picks = draws.integers(share, n)
+    if strata > 1:
+        picks = (picks + share * torch.arange(strata, device=mean.device)[:, None]).flatten()
+    table = rules(noises if ruler is None else 1, mean.device)
+    nodes, weights = table.index_select(1, picks).view(2, 4 * strata, n)
+    nodes, weights = nodes[..., None], weights / strata if strata > 1 else weights
+    if noises == 1:
+        return torch.addcmul(mean, sigma[..., 0], nodes, value=dt**0.5), weights
+    nodes, free = nodes[: 2 * strata], draws.normal(2 * strata, n, noises)
+    if ruler is None:
+        inner, outer = free.chunk(2)
+        outer -= inner * ((inner * outer).sum(-1) / (inner * inner).sum(-1).clamp(min=1e-20))[..., None]
+        noise = nodes * normalize(free, dim=-1)
+    else:
+        main = main_direction(sigma / ruler[:, None])
+        noise = free.addcmul(nodes - (free * main).sum(-1, keepdim=True), main)
     shocks = diffuse(sigma, noise)
-    return torch.cat([mean + shocks, mean - shocks]), weights.repeat(2, 1) / strata
+    return torch.cat([mean.add(shocks, alpha=side * dt**0.5) for side in (1, -1)]), weights
+
+
+def main_direction(sigma: Tensor) -> Tensor:
+    """One power iteration from the sum of the rows: exact when the noise has rank one."""
+    main = (sigma * (sigma * sigma.sum(-2, keepdim=True)).sum(-1, keepdim=True)).sum(-2)
+    return normalize(main / main.detach().abs().amax(-1, keepdim=True).clamp(min=1e-20), dim=-1)
+
+
+def has_main_direction(sigma: Tensor) -> bool:
+    """For the diffusion of standardised states, at some typical points."""
+    along = (sigma * main_direction(sigma)[..., None, :]).sum(-1)
+    return bool(along.square().sum() >= DOMINANT * sigma.square().sum())

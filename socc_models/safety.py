@@ -39,7 +39,7 @@ class Safety:
         if loss <= 1 + SURGE * earlier_loss:
             return False
         for weight, value in zip(self.weights, earlier, strict=True):
-            weight.copy_(value).grad = None
+            weight.copy_(value)
         self.saved.clear()
         self.save(2 * earlier_loss)
         self.retreats += 1

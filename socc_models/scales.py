@@ -28,9 +28,12 @@ class Scales:
     """The least alpha that is trained: 0, or one that spends more than `max_budget`."""
     jumps: tuple[str, ...]
     """The user's functions that are discontinuous."""
+    lopsided: bool
+    """Whether one direction carries most of the noise."""
 
-    def standard(self, x: Tensor) -> Tensor:
-        return ((x - self.state_mean) / self.state_spread).clamp(-1e6, 1e6)
+    @property
+    def noise_ruler(self) -> Tensor | None:
+        return self.state_spread if self.lopsided else None
 
     def alpha(self, share: Tensor) -> Tensor:
         """The alpha that lies a share of the way from the floor to the boundary."""
@@ -39,6 +42,11 @@ class Scales:
     def weights(self, alpha: Tensor) -> Tensor:
         """(..., 2) weights that turn (reward, cost) into the objective J for alpha."""
         return torch.stack([1 - alpha, -alpha], -1) / self.span
+
+    def balanced(self, alpha: Tensor) -> Tensor:
+        """The same over the usual size of J, so that no part of the frontier drowns out another."""
+        weights = self.weights(alpha)
+        return weights / (weights.abs() @ self.unit)[..., None]
 
     def multiplier(self, alpha: float) -> float:
         """dV/dp in the user's units."""

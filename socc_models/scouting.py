@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from socc_models.batches import begin, whole_frontier
 from socc_models.bellman import outcomes
 from socc_models.errors import TrainingError
-from socc_models.lesson import Lesson
+from socc_models.exploration import begin
+from socc_models.lesson import Lesson, whole_frontier
 from socc_models.model import COST, REAL, REWARD
 from socc_models.networks import Critic, Network, Policy
 from socc_models.scales import Scales
@@ -44,7 +44,7 @@ def scout(job: Job) -> Network:
         new = leave_room_for_jumps(new, first)
         settled = warm and far_enough and near(old.span, new.span, 1.5)
         warm = near(old.state_spread, new.state_spread, 2) and near(old.control_spread, new.control_spread, 4)
-        warm &= near(old.payoff_spread, new.payoff_spread, 3) and near(old.unit, new.unit, 3)
+        warm &= near(old.payoff_spread, new.payoff_spread, 3) and near(old.unit, new.unit, 2.5)
         if warm:  # the inputs keep their meaning, so the weights are worth keeping
             kept = replace(
                 old, span=new.span, floor=new.floor, jumps=new.jumps, threshold_range=new.threshold_range
@@ -132,7 +132,7 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
     span = span.maximum(1e-3 * means[-1].abs())  # nor can one that float32 does not resolve
     tilt = price * float(span[COST] / span[REWARD])
     # A frontier that has gone flat short of max_budget is close to its unconstrained end.
-    floor = min(tilt / (1 + tilt), 0.6) if reached or tilt > 0.08 else 0.0
+    floor = min(tilt / (1 + tilt), 0.6) if reached or tilt > 0.14 else 0.0
     new = measure(model, seen, span.to(REAL), floor, 0.3 * scales.control_spread)
     new = replace(new, jumps=tuple(sorted({*scales.jumps, *new.jumps})))
     if model.cvar:
@@ -140,8 +140,8 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
         ends = [scales.threshold_range, *(threshold_range(model, final) for final in seen.final.split(PATHS))]
         new = replace(new, threshold_range=torch.stack(torch.cat(ends).aminmax()))
     else:
-        added = (totals - model.terminal(x)).abs().median(0).values.to(REAL)
-        new = replace(new, unit=(3 * added).clamp(0.02 * new.span, new.span.maximum(added / 3)))
+        added = (totals - model.terminal(x)).abs().quantile(0.75, 0).to(REAL)
+        new = replace(new, unit=(2 * added).clamp(0.02 * new.span, new.span.maximum(added / 3)))
     return new, reached or not floor
 
 

@@ -5,21 +5,35 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from socc_models.errors import ProblemError
 
 Settings = dict[str, Any]
 
-# Multiples of the standard iterations, the points in a batch, and the width of a layer.
-EFFORTS = {"quick": (0.2, 512, 48), "standard": (1.0, 768, 48), "thorough": (3.0, 1536, 64)}
-LOSSES = ("euler", "pde")
+
+class Effort(NamedTuple):
+    iterations: float
+    """A multiple of the standard ones."""
+    batch: int
+    width: int
+    scouting: int
+    plan_paths: int
+
+
+EFFORTS = {
+    "quick": Effort(0.18, 512, 48, 120, 6144),
+    "standard": Effort(1.0, 768, 48, 200, 18432),
+    "thorough": Effort(3.0, 1536, 64, 300, 147456),
+}
+CHOICES = {"loss": ("euler", "pde"), "cuda": ("eager", "graph")}
 LARGEST = {
     "iterations": 10**7,
     "scouting": 10**5,
     "batch": 2**18,
     "width": 1024,
     "paths": 10**7,
+    "plan_paths": 10**7,
     "seed": 2**63,
 }
 
@@ -27,23 +41,24 @@ LARGEST = {
 def defaults(effort: str, seed: int) -> dict[str, Settings]:
     if effort not in EFFORTS:
         raise ProblemError(f"effort must be one of {', '.join(EFFORTS)}; got {effort!r}")
-    multiple, batch, width = EFFORTS[effort]
+    chosen = EFFORTS[effort]
 
     def training(iterations: int, rate: float) -> Settings:
         return {
             "seed": seed,
-            "iterations": round(multiple * iterations),
-            "batch": batch,
+            "iterations": round(chosen.iterations * iterations),
+            "batch": chosen.batch,
             "learning_rate": rate,
+            "cuda": "eager",
         }
 
     return {
         "samples": {"seed": seed},
-        "boundary_control": training(2000, 8e-3) | {"width": width, "scouting": 120 if multiple < 1 else 200},
-        "boundary": training(1400, 3e-3) | {"loss": "euler"},
-        "boundary_value": training(1200, 2e-3) | {"loss": "euler"},
-        "control": training(2500, 6e-3),
-        "value": training(2000, 3e-3) | {"loss": "euler"},
+        "boundary_control": training(2000, 5e-3) | {"width": chosen.width, "scouting": chosen.scouting},
+        "boundary": training(1400, 1.5e-3) | {"loss": "euler"},
+        "boundary_value": training(1000, 1.2e-3) | {"loss": "euler"},
+        "control": training(2500, 3.5e-3) | {"plan_paths": chosen.plan_paths},
+        "value": training(1600, 1.2e-3) | {"loss": "euler"},
         "evaluation": {"seed": seed, "paths": 8192, "start": None, "budget": None},
     }
 
@@ -80,11 +95,12 @@ def stage_settings(
 def parse(name: str, given: Any) -> Any:
     """A setting from its value, or from that value as text."""
     try:
-        if name == "loss":
-            expected = " or ".join(LOSSES)
-            return LOSSES[LOSSES.index(str(given).lower())]
-        if name in LARGEST:
-            least = {"seed": 0, "paths": 64}.get(name, 1)
+        if name in CHOICES:
+            expected = " or ".join(CHOICES[name])
+            if str(given).lower() in CHOICES[name]:
+                return str(given).lower()
+        elif name in LARGEST:
+            least = {"seed": 0, "paths": 64, "plan_paths": 64}.get(name, 1)
             expected = f"a whole number from {least} to {LARGEST[name]:,}"
             if least <= int(str(given)) <= LARGEST[name]:
                 return int(str(given))

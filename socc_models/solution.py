@@ -10,13 +10,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from socc_models.batches import begin
 from socc_models.errors import ProblemError
+from socc_models.exploration import begin
 from socc_models.identity import check_same_problem, save_identity
 from socc_models.model import COST, REAL, Model, pick_device
 from socc_models.networks import Network
 from socc_models.plan import FixedPolicy, Plan, PlanKey
-from socc_models.planning import MOST_PATHS, make_plan
+from socc_models.planning import make_plan
 from socc_models.problem import Problem
 from socc_models.queries import Numbers, as_budgets, as_date, as_start, as_states, in_chunks
 from socc_models.samples import Draws, Samples, draw_samples
@@ -87,10 +87,11 @@ class Solution:
         return self._value(date, x, p.maximum(ends[:, COST]), ends).to(REAL).where(viable, -math.inf)
 
     @torch.no_grad()
-    def plan(self, start: Numbers, budget: float, *, paths: int = MOST_PATHS) -> Plan:
+    def plan(self, start: Numbers, budget: float, *, paths: int | None = None) -> Plan:
         """The policy from one start at t = 0 whose simulated cost meets the budget.
 
-        It simulates as many paths as its precision needs, and at most `paths` in one run.
+        It simulates as many paths as its precision needs, and at most `paths` in one run; by default
+        the effort sets that number.
         """
         start, largest = as_start(self.model, start), self.problem.max_budget
         date, x, p = self._budgeted_point(0.0, start, budget)
@@ -98,7 +99,7 @@ class Solution:
             limit = "finite" if largest is None else f"at most max_budget, {largest:g}"
             raise ProblemError(f"a budget of {float(p):g} is outside the range solved: it must be {limit}")
         guess = PlanKey(float(self._alpha(date, x, p)), float(x[0, -1]) if self.model.cvar else None)
-        return make_plan(self, start, float(p), guess, paths)
+        return make_plan(self, start, float(p), guess, paths or self.networks["control"].plan_paths)
 
     def policy(self, key: PlanKey) -> FixedPolicy:
         """The policy of an earlier plan, from its `key`, with no simulation."""

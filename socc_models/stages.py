@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from socc_models.checks import check_problem
 from socc_models.model import Model, pick_device
 from socc_models.networks import Network
 from socc_models.problem import Problem
+from socc_models.replay import batch_for_card, cuda_graph
 from socc_models.samples import Draws, draw_samples
 from socc_models.settings import Settings, stage_settings
 from socc_models.solution import NETWORKS, Solution
@@ -57,7 +59,12 @@ def run_stage(
 
         return evaluate(Solution(problem, networks, upstream["samples"], device), settings, progress)
     draws = Draws(upstream["samples"].training, model.device).seeded(settings["seed"], name)
-    return stage.train(Job(model, draws, settings, progress), **networks)
+    job = Job(model, draws, settings, progress)
+    if settings["cuda"] == "graph" and model.device.type == "cuda":
+        card = torch.cuda.get_device_properties(model.device)
+        batch = batch_for_card(model, settings["batch"], card.multi_processor_count, card.total_memory)
+        job = replace(job, settings=settings | {"batch": batch}, capture=partial(cuda_graph, draws.generator))
+    return stage.train(job, **networks)
 
 
 def solve(

@@ -16,7 +16,7 @@ from socc_models.model import pick_device
 from socc_models.networks import Critic, Network, Policy
 from socc_models.scales import Scales
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_tensors(path: str | Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
@@ -33,6 +33,8 @@ def read_tensors(path: str | Path, device: torch.device) -> tuple[dict[str, Tens
         raise ProblemError(f"{path} is missing, damaged or not a file of socc's: {error}") from error
     if facts["version"] > FORMAT_VERSION:
         raise ProblemError(f"{path} has format {facts['version']}, from a newer socc; upgrade to read it")
+    if facts["version"] < FORMAT_VERSION:
+        raise ProblemError(f"{path} has format {facts['version']}, which no release wrote; solve again")
     return tensors, facts
 
 
@@ -44,8 +46,13 @@ def save_network(network: Network, path: str | Path) -> None:
         tensors |= dict(network.policy.named_parameters("policy"))
     if network.reach is not None:
         tensors["reach"] = network.reach
-    facts = {"floor": scales.floor, "jumps": scales.jumps, "smooth": network.critic.smooth}
-    write_tensors(path, tensors, facts | {"history": network.history})
+    facts = {
+        "floor": scales.floor,
+        "jumps": scales.jumps,
+        "lopsided": scales.lopsided,
+        "smooth": network.critic.smooth,
+    }
+    write_tensors(path, tensors, facts | {"history": network.history, "plan_paths": network.plan_paths})
 
 
 def load_network(path: str | Path, device: str | torch.device = "auto") -> Network:
@@ -56,10 +63,16 @@ def load_network(path: str | Path, device: str | torch.device = "auto") -> Netwo
             name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
         }
 
-    scales = Scales(**part("scales."), floor=facts["floor"], jumps=tuple(facts["jumps"]))
+    scales = Scales(
+        **part("scales."),
+        floor=facts["floor"],
+        jumps=tuple(facts["jumps"]),
+        lopsided=facts["lopsided"],
+    )
     return Network(
         Critic(part("critic."), scales, facts["smooth"]),
         Policy(part("policy."), scales) if part("policy.") else None,
         tensors.get("reach"),
         [(iteration, loss) for iteration, loss in facts["history"]],
+        facts["plan_paths"],
     )

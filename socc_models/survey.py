@@ -9,9 +9,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from socc_models.batches import MOST_DATES
 from socc_models.checks import jumps
+from socc_models.exploration import MOST_DATES
 from socc_models.model import REAL, Model
+from socc_models.quadrature import has_main_direction
 from socc_models.rollout import Act, earned, rollout
 from socc_models.scales import Scales
 from socc_models.sets import Simplex
@@ -28,6 +29,11 @@ class Survey:
     final: Tensor
     totals: Tensor
 
+    def some(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """About this many (date, x, u), from all dates."""
+        every = max(len(self.dates) // count, 1)
+        return self.dates[::every], self.states[::every], self.controls[::every].clone()
+
 
 def survey(job: Job, act: Act, x: Tensor) -> Survey:
     kept, totals = [], x.new_zeros(len(x), 2)
@@ -41,13 +47,14 @@ def survey(job: Job, act: Act, x: Tensor) -> Survey:
 
 def measure(model: Model, seen: Survey, span: Tensor, floor: float, least_spread: Tensor) -> Scales:
     states, payoffs = torch.cat([seen.states, seen.final]), model.terminal(seen.final)
+    state_spread = spread_of(states)
     away = (seen.controls - model.controls.home).square().mean(0).sqrt()
     control_spread = seen.controls.std(0).maximum(0.25 * away).maximum(least_spread)
     if isinstance(model.problem.controls, Simplex):
         control_spread = control_spread.amax().expand_as(control_spread).clone()
     return Scales(
         state_mean=states.double().mean(0).to(REAL),
-        state_spread=spread_of(states),
+        state_spread=state_spread,
         payoff_mean=payoffs.double().mean(0).to(REAL),
         payoff_spread=spread_of(payoffs, otherwise=0.0).maximum(0.01 * span),
         control_mean=seen.controls.mean(0),
@@ -57,6 +64,7 @@ def measure(model: Model, seen: Survey, span: Tensor, floor: float, least_spread
         threshold_range=span.new_zeros(2),
         floor=floor,
         jumps=find_jumps(model, seen),
+        lopsided=has_main_direction(model.motion(*seen.some(256))[1] / state_spread[:, None]),
     )
 
 
@@ -73,8 +81,7 @@ def find_jumps(model: Model, seen: Survey) -> tuple[str, ...]:
     ends = torch.cat([seen.final, 2 * seen.final - seen.final.mean(0)])
     ends = ends[torch.arange(len(ends), device=ends.device) * 7919 % len(ends)]
     found = [name for name in ("reward", "cost") if jumps(partial(model.final, name), ends)]
-    every = max(len(seen.dates) // 2048, 1)
-    date, x, u = seen.dates[::every], seen.states[::every], seen.controls[::every].clone()
+    date, x, u = seen.some(2048)
     u[::2] = model.controls.project(2 * u[::2] - u[::2].roll(len(u) // 5, 0))
     found += [
         name for name in ("running_reward", "running_cost") if jumps(partial(model.rate, name, date, x), u)

@@ -16,7 +16,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from socc_models.catalogue.model import Model, constant
+from socc_models.catalogue.model import Constant, Model
 from socc_models.catalogue.parameters import NonNegative, Positive, Steps
 from socc_models.problem import Problem
 from socc_models.sets import Box
@@ -49,7 +49,7 @@ class Battery(Model):
         cash = [] if self.limit is None else [0.0]
         # The price's exact mean and variance over a step, since Euler's diverge at reversion dt > 2.
         spread = self.volatility / math.sqrt(2 * self.reversion)
-        noise = constant([[spread * math.sqrt((1 - kept**2) / dt)], [0.0], *([0.0] for _ in cash)])
+        noise = Constant([[spread * math.sqrt((1 - kept**2) / dt)], [0.0], *([0.0] for _ in cash)])
 
         def curve(t: Tensor) -> Tensor:
             return self.mean_price + self.swing * (turn * (t - self.peak)).cos()

@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from socc_models.catalogue.market import Market, Returns
-from socc_models.catalogue.model import constant
+from socc_models.catalogue.model import Constant
 from socc_models.catalogue.parameters import Listed, Ordered, Positive, Rate, RiskAversion, Steps, Years
 from socc_models.catalogue.utility import power_utility
 from socc_models.limits import ExpectedShortfall
@@ -57,8 +57,8 @@ class Fund(Market):
         names, dt = self.asset_names, self.horizon / self.steps
         count = len(names)
         held = (self.holdings or [0.0] * count) if self.trading_cost else []
-        means, loadings = constant(self.drift), constant(self.loadings())
-        excess = constant([[mean - self.rate] for mean in self.drift])
+        means, loadings = Constant(self.drift), Constant(self.loadings())
+        excess = Constant([[mean - self.rate] for mean in self.drift])
 
         def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
             if held:

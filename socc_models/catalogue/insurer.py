@@ -19,7 +19,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from socc_models.catalogue.model import Model, constant
+from socc_models.catalogue.model import Constant, Model
 from socc_models.catalogue.parameters import Positive, Rate, Steps, Volatility, Years
 from socc_models.limits import ExpectedShortfall
 from socc_models.problem import Problem
@@ -68,10 +68,10 @@ class Insurer(Model):
         return _assets(x) - x[:, 6]
 
     def equations(self) -> Problem:
-        book, coupons = constant(self.book), constant(self.coupon) * constant(self.book)
-        growth, level = constant([*self.drift, -1.0]), constant([0.0, 0.0, LONG_RATE])
-        proportional = constant([*self.volatility, 0.0]) * constant(np.eye(7, 3))
-        additive = constant([0.0, 0.0, self.rate_volatility]) * constant(np.eye(7, 3))
+        book, coupons = Constant(self.book), Constant(np.multiply(self.coupon, self.book))
+        growth, level = Constant([*self.drift, -1.0]), Constant([0.0, 0.0, LONG_RATE])
+        proportional = Constant(np.eye(7, 3) * [*self.volatility, 0.0])
+        additive = Constant(np.eye(7, 3) * [0.0, 0.0, self.rate_volatility])
 
         def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
             market, cash, units, liability = x.split([3, 1, 2, 1], 1)

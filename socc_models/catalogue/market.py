@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from socc_models.catalogue.model import Model, constant
+from socc_models.catalogue.model import Constant, Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Positive, Rate, Volatility
 
 MAX_ASSETS = 200
@@ -109,10 +109,10 @@ class Market(Model):
 
 
 def _normal(mean: NDArray[np.float64], loadings: NDArray[np.float64]) -> Returns:
-    centre, spread = constant(mean), constant(loadings.T)
+    centre, spread = Constant(mean), Constant(loadings.T)
 
     def returns(x: Tensor, generator: torch.Generator) -> Tensor:
-        shocks = torch.randn(len(x), len(centre), generator=generator, dtype=x.dtype, device=generator.device)
+        shocks = torch.randn(len(x), len(mean), generator=generator, dtype=x.dtype, device=generator.device)
         return torch.addmm(centre.to(x), shocks.to(x), spread.to(x))
 
     return returns
@@ -125,10 +125,10 @@ def _bootstrap(history: list[list[float]], periods: float) -> Returns:
     """
     draws = max(1, round(periods))
     past, stretch = np.array(history), periods / draws
-    growth = constant(1 + stretch * past.mean(0) + math.sqrt(stretch) * (past - past.mean(0)))
+    growth = Constant(1 + stretch * past.mean(0) + math.sqrt(stretch) * (past - past.mean(0)))
 
     def returns(x: Tensor, generator: torch.Generator) -> Tensor:
-        rows = torch.randint(len(growth), (draws, len(x)), generator=generator, device=generator.device)
+        rows = torch.randint(len(past), (draws, len(x)), generator=generator, device=generator.device)
         table, total = growth.to(x), x.new_ones(())
         for row in rows.to(x.device):
             total = total * table[row]

@@ -77,9 +77,18 @@ class Model(BaseModel):
         return replace(usual, **changes)
 
 
-def constant(values: object) -> Tensor:
-    """A model's constant, whatever torch's defaults are. Functions move it with `.to(x)`."""
-    return torch.tensor(values, dtype=torch.float32, device="cpu")
+class Constant:
+    """A model's constant, whatever torch's defaults are. It is copied to each device only once."""
+
+    def __init__(self, values: object) -> None:
+        self._values = torch.tensor(values, dtype=torch.float32, device="cpu")
+        self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def to(self, like: Tensor) -> Tensor:
+        key = like.device, like.dtype
+        if key not in self._copies:
+            self._copies[key] = self._values.to(like)
+        return self._copies[key]
 
 
 def _inside(point: Sequence[float], region: object) -> bool:

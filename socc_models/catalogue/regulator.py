@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from socc_models.catalogue.model import Model, constant
+from socc_models.catalogue.model import Constant, Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Ordered, Positive, Steps
 from socc_models.problem import MAX_SIZE, Problem
 from socc_models.sets import Box
@@ -50,7 +50,7 @@ class Regulator(Model):
 
     def equations(self) -> Problem:
         d = self.dimension
-        transposed, noise = constant(self.matrix().T), constant(self.noise * np.eye(d))
+        transposed, noise = Constant(self.matrix().T), Constant(self.noise * np.eye(d))
         return Problem(
             horizon=self.horizon,
             steps=self.steps,

@@ -49,9 +49,8 @@ def hold(trial: Trial, controls: Tensor, n: int, draws: Draws) -> Tensor:
         mean, sigma = model.motion(date, x, u)
         x = mean + diffuse(sigma, draws.increments(n).repeat(count, 1))
     # The critic's payoff is the hard F and G, with a gradient across their jumps.
-    reward, cost = (
-        (totals + trial.solution.networks["value"].critic.payoff(model, x)).view(count, n, 2).unbind(2)
-    )
+    payoff = trial.solution.networks["value"].critic.encode.payoff(model, x)
+    reward, cost = (totals.T + payoff).reshape(2, count, n)
     if model.cvar:
         cost = tail_risk(model, model.call("cost", x[:, :-1]).view(count, n))
     return torch.stack([reward, cost], 2)

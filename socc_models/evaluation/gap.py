@@ -38,7 +38,7 @@ def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
         def merit(purpose: str, tried: Tensor) -> Tensor:
             alpha, critic = torch.full_like(date, policy.alpha), trial.solution.networks["value"].critic
             draws = trial.draws(f"{purpose} {chunk}")
-            ahead = look_ahead(trial.model, critic, date, x, tried, alpha, draws, strata)
+            ahead = look_ahead(trial.model, critic, date, x, tried, alpha, draws, strata).total.T
             return (ahead.double() * trial.scales.weights(alpha)).sum(1)
 
         far = trial.draws(f"far {chunk}").normal(FAR_TRIES, *u.shape)

@@ -49,7 +49,8 @@ def measure(trial: Trial, critic: Critic, points: tuple[Tensor, ...], alpha: flo
         here = critic(model, date, x, alphas)
         # The product of two independent estimates leaves their noise out of the square.
         first, second = (
-            (look_ahead(model, critic, date, x, u, alphas, draws, STRATA) - here) @ mix for _ in range(2)
+            (look_ahead(model, critic, date, x, u, alphas, draws, STRATA).total.T - here) @ mix
+            for _ in range(2)
         )
         slides = pde_residual(model, critic, date, x, u, alphas, mix).detach() * model.problem.horizon
         return torch.stack([first * second * model.steps**2, slides.square()], 1)

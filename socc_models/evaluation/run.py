@@ -102,7 +102,7 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
 def checked_plan(trial: Trial, budget: float, least: float) -> tuple[Plan | None, Estimate | None, float]:
     """(the plan if it keeps within the budget on test paths too, else its cost there, the least budget)"""
     try:
-        plan = trial.solution.plan(trial.start, budget, paths=3 * trial.paths)
+        plan = trial.solution.plan(trial.start, budget)
     except InfeasibleBudget as refusal:
         return None, None, refusal.least_budget
     least = min(least, plan.cost.mean)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from socc_models.batches import begin
+from socc_models.exploration import begin
 from socc_models.model import draw_starts
 from socc_models.plan import FixedPolicy, PlanKey
 from socc_models.queries import as_start, in_chunks

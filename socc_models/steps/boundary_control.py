@@ -11,8 +11,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from socc_models.batches import whole_frontier
-from socc_models.lesson import Lesson
+from socc_models.lesson import Lesson, whole_frontier
 from socc_models.model import Model
 from socc_models.networks import Network
 from socc_models.polish import polish

@@ -15,8 +15,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from socc_models.batches import begin, whole_frontier
-from socc_models.lesson import Lesson
+from socc_models.exploration import begin
+from socc_models.lesson import Lesson, whole_frontier
 from socc_models.model import COST, REAL, Model
 from socc_models.networks import Network
 from socc_models.polish import polish
@@ -35,7 +35,7 @@ def train(job: Job, boundary_control: Network, boundary: Network, boundary_value
     network = polish(
         job, improve(job, lesson, boundary_control.copy(boundary_control.scales)), whole_frontier
     )
-    network.reach = reach(job, network)
+    network.reach, network.plan_paths = reach(job, network), job.settings["plan_paths"]
     return network
 
 

@@ -15,8 +15,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from socc_models.batches import whole_frontier
-from socc_models.lesson import Lesson
+from socc_models.lesson import Lesson, whole_frontier
 from socc_models.model import COST, REAL, REWARD, Model
 from socc_models.networks import Network
 from socc_models.steps.boundary_value import edge

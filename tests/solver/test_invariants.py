@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import chi2
 from solver_cases import TINY, Tracking, effort_problem
 
 from socc_models import Box, Simplex, solve
@@ -73,20 +74,24 @@ def test_the_projection_is_the_nearest_point_of_the_simplex(raw):
     assert ((torch.eye(4) - nearest) @ (raw - nearest).T <= 1e-5).all()
 
 
-def test_every_quadrature_rule_has_variance_one_and_together_they_are_normal():
-    nodes, weights = (table.double() for table in rules(CPU))
-    torch.testing.assert_close(2 * (weights * nodes**2).sum(0), torch.ones_like(nodes[0]), atol=1e-5, rtol=0)
-    for level in (0.1, 0.7, 1.0, 1.5, 3.0):
-        tail = (weights * (nodes > level)).sum(0).mean()
-        assert float(tail) == pytest.approx(0.5 * math.erfc(level / math.sqrt(2)), abs=1e-4)
+@pytest.mark.parametrize("noises", [1, 2, 10, 100])
+def test_every_quadrature_rule_has_the_right_variance_and_together_they_are_normal(noises):
+    nodes, weights = rules(noises, CPU).double().chunk(2)
+    variances = (weights * nodes**2).sum(0)
+    torch.testing.assert_close(variances, torch.full_like(variances, noises), atol=0, rtol=1e-5)
+    for chance in (0.003, 0.1, 0.3, 0.5, 0.9):
+        tail = (weights * (nodes**2 > chi2.isf(chance, noises))).sum(0).mean()
+        assert float(tail) == pytest.approx(chance, abs=2e-4)
 
 
-def test_landings_give_the_mean_of_a_kink_under_correlated_noise():
+@pytest.mark.parametrize("ruler", [torch.ones(2), None], ids=["along the main direction", "radial"])
+@pytest.mark.parametrize("strata", [1, 2])
+def test_landings_give_the_mean_of_a_kink_under_correlated_noise(ruler, strata):
     draws = Draws(draw_samples(Model(effort_problem(), CPU), 0).test, CPU).seeded(0, "test")
     sigma, across = torch.tensor([[1.0, 0.5, 0.0], [-0.3, 0.8, 0.6]]), torch.tensor([1.0, -2.0])
-    points, weights = landings(torch.zeros(50_000, 2), sigma, torch.ones(2), draws, strata=1)
+    points, weights = landings(torch.zeros(50_000, 2), sigma, 0.25, ruler, draws, strata)
     means = (weights * (points @ across).relu()).sum(0)
-    exact = float((across @ sigma).norm()) / math.sqrt(2 * math.pi)
+    exact = 0.5 * float((across @ sigma).norm()) / math.sqrt(2 * math.pi)
     assert float(means.mean()) == pytest.approx(exact, abs=4 * float(means.std()) / math.sqrt(len(means)))
 
 
