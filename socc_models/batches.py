@@ -71,7 +71,7 @@ def pool(model: Model, network: Network, lesson: Lesson, draws: Draws, paths: in
     fading = (lesson.fade ** (order - order[:, None]).abs()).triu() * x.new_tensor(date_blocks(model))
 
     def cut(whole: Tensor) -> tuple[Tensor, ...]:
-        return whole.split(size, -1)
+        return torch.split(whole, size, -1)
 
     features, moments = map(Features, *map(cut, seen)), map(Moment, *map(cut, later))
     aims = map(cut, (objective * weight * model.steps, fitted, pinned, edge))

@@ -9,6 +9,7 @@ from socc_models.batches import Batch
 from socc_models.bellman import Ahead, pde_residual
 from socc_models.model import Model
 from socc_models.networks import Critic
+from socc_models.samples import Draws
 
 
 def euler_loss(model: Model, critic: Critic, batch: Batch, ahead: Ahead) -> Tensor:
@@ -31,14 +32,16 @@ def outlier_weight(model: Model, batch: Batch, value: Tensor, ahead: Ahead) -> T
         added.add_(ahead.running.abs(), alpha=model.steps / 4)
     size = (added * batch.mixes.abs()).sum((0, 1))
     # Not the median, which is zero when most paths are safe. The mixes carry a factor of 1 / sqrt(n).
-    large = 6 * size.kthvalue(int(0.85 * len(size)) + 1).values + 0.3 / len(size) ** 0.5
+    large: Tensor = 6 * size.kthvalue(int(0.85 * len(size)) + 1).values + 0.3 / len(size) ** 0.5
     return (size / large).square_().add_(1).reciprocal_()
 
 
-def pde_loss(model: Model, critic: Critic, batch: Batch, u: Tensor) -> Tensor:
+def pde_loss(model: Model, critic: Critic, batch: Batch, u: Tensor, draws: Draws) -> Tensor:
     """The slides' loss: the squared PDE residual, plus the squared miss of the boundary conditions."""
     date, x, alpha = batch.date, batch.x, batch.alpha
-    residuals = torch.stack([pde_residual(model, critic, date, x, u, alpha, mix.T) for mix in batch.mixes])
+    # On the dates alone, a network could meet the equation at each and do as it liked in between.
+    between = date + draws.uniform(len(date))
+    residuals = torch.stack([pde_residual(model, critic, between, x, u, alpha, mix.T) for mix in batch.mixes])
     misses = (
         (critic.unpinned(model, torch.full_like(date, model.steps), x, alpha) - model.terminal(x)).T,
         (critic(model, date, x, alpha).T - batch.edge) * batch.pinned,

@@ -50,7 +50,7 @@ class Update:
     def fitting_loss(self, batch: Batch) -> Tensor:
         model, critic, u = self.model, self.critic, self.controls(batch)
         if critic.smooth:
-            return pde_loss(model, critic, batch, u)
+            return pde_loss(model, critic, batch, u, self.draws)
         with torch.no_grad():
             ahead = look_ahead(
                 model, critic, batch.date, batch.x, u, batch.alpha, self.draws, later=batch.next
