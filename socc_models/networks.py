@@ -19,7 +19,6 @@ from socc_models.samples import Draws
 from socc_models.scales import Scales
 
 FORMS = 3  # linear maps in a policy, and quadratic forms in a critic
-FORGETTING = 0.5
 Weights = Mapping[str, Tensor]
 
 
@@ -46,11 +45,6 @@ class Trunk(nn.Module):
             nn.Parameter(weights[name].detach().clone())
             for name in ("first", "second", "third", "last", "forms")
         )
-
-    def forget(self, rate: Tensor) -> None:
-        """With many states, decay the trunk's hold on them, so that the forms take over what they can."""
-        if self.states > 2:
-            self.first.detach()[CONTEXT:].mul_(1 - rate * (FORGETTING * (1 - 2 / self.states)))
 
     def outputs(self, inputs: Tensor, first: Tensor, last: Tensor) -> Tensor:
         """(outputs, points), through these first and last layers."""

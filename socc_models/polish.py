@@ -1,7 +1,7 @@
 """Gradient descent through whole paths, for problems whose value is too sharp for a critic to guide by.
 
 Where noise is weak and penalties are steep, this gradient is both exact and quiet. Elsewhere it is noisier
-than the critic's, so a short trial decides: the policy keeps only what simulation shows to be a gain.
+than the critic's, so short trials decide: the policy keeps only what simulation shows to be a gain.
 """
 
 from __future__ import annotations
@@ -22,27 +22,29 @@ from socc_models.rollout import earned, rollout
 from socc_models.soap import Soap
 from socc_models.training import Job, fit
 
-WORTHWHILE = 1.5e-3  # the least gain, in the objective's usual size
-PATHS, JUDGING_PATHS = 192, 512
-TRIAL_SHARE, FULL_SHARE = 0.015, 0.55  # of the stage's iterations
+PATHS, JUDGING_PATHS = 320, 1024
+# Each round's share of the stage's iterations, its rate, and the gain in the objective's usual size that
+# it must bring for the next to be worth its time.
+ROUNDS = ((0.02, 1e-3, 1e-4), (0.06, 2e-3, 1e-3), (0.6, 4e-3, 0.0))
 
 
 def polish(job: Job, network: Network, shares: Shares) -> Network:
     if network.scales.jumps:  # paths do not feel a jump
         return network
-    for share, rate in ((TRIAL_SHARE, 1e-3), (FULL_SHARE, 3e-3)):
-        candidate = replace(network.copy(network.scales), history=network.history)
+    best = network
+    for share, rate, worthwhile in ROUNDS:
+        candidate = replace(best.copy(best.scales), history=best.history)
         try:
             descend(job, candidate, shares, math.ceil(share * job.settings["iterations"]), rate)
-            if not gains(job, network, candidate, shares):
+            if not sure_gain(job, network, candidate, shares) > worthwhile:
                 return network
         except TrainingError:  # coarse steps can be unstable where the problem's own are not
             return network
-        network = candidate
+        best = candidate
     refit = replace(
         job, settings=job.settings | {"iterations": job.settings["iterations"] // 4 + 1}, progress=None
     )
-    return replace(network, critic=fit(refit, Lesson(shares, shake=0.1), network, network.critic).critic)
+    return replace(best, critic=fit(refit, Lesson(shares, shake=0.1), best, best.critic).critic)
 
 
 @torch.enable_grad()
@@ -59,8 +61,8 @@ def descend(job: Job, network: Network, shares: Shares, iterations: int, rate: f
         optimiser.step(gradients, optimiser.prepare(rate * (1 - iteration / iterations)))
 
 
-def gains(job: Job, old: Network, new: Network, shares: Shares) -> bool:
-    """Whether the new policy is better by three standard errors, on the same paths."""
+def sure_gain(job: Job, old: Network, new: Network, shares: Shares) -> float:
+    """What the new policy adds to the objective on the same paths, less two standard errors."""
     x, alpha = draw(job, old, shares, JUDGING_PATHS)
     state, totals = job.draws.generator.get_state(), []
     for network in (old, new):
@@ -71,7 +73,7 @@ def gains(job: Job, old: Network, new: Network, shares: Shares) -> bool:
             )
         )
     gain = ((totals[1] - totals[0]) * old.scales.balanced(alpha)).sum(1)
-    return bool(gain.mean() > WORTHWHILE + 3 * gain.std() / math.sqrt(len(gain)))
+    return float(gain.mean() - 2 * gain.std() / math.sqrt(len(gain)))
 
 
 def draw(job: Job, network: Network, shares: Shares, n: int) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from socc_models.bellman import look_ahead
 from socc_models.improvement import policy_loss
 from socc_models.losses import euler_loss, pde_loss
 from socc_models.model import Model
-from socc_models.networks import Critic, Network, Trunk
+from socc_models.networks import Critic, Network
 from socc_models.samples import Draws
 from socc_models.soap import Soap
 
@@ -21,19 +21,12 @@ class Update:
     """Fits the critic to the network's policy and, to `improve` it, moves that policy too."""
 
     def __init__(self, model: Model, draws: Draws, network: Network, critic: Critic, improve: bool) -> None:
-        self.model, self.draws, self.network, self.critic, self.improve = (
-            model,
-            draws,
-            network,
-            critic,
-            improve,
-        )
-        self.trained: dict[Trunk, float] = (
-            {critic: 1.0, network.actor: POLICY_PACE} if improve else {critic: 1.0}
-        )
-        self.optimiser = Soap(
-            {weight: pace for part, pace in self.trained.items() for weight in part.parameters()}
-        )
+        self.model, self.draws, self.network, self.critic = model, draws, network, critic
+        self.improve = improve
+        paces: dict[Tensor, float] = dict.fromkeys(critic.parameters(), 1.0)
+        if improve:
+            paces |= dict.fromkeys(network.actor.parameters(), POLICY_PACE)
+        self.optimiser = Soap(paces)
 
     def __call__(self, batch: Batch, rate: Tensor, dither: Tensor | None, ties: Tensor | None) -> Tensor:
         """Returns the critic's loss."""
@@ -43,8 +36,6 @@ class Update:
         else:
             losses = [self.fitting_loss(batch)]
         self.optimiser.step(torch.autograd.grad(losses, self.optimiser.weights), rate)
-        for part in self.trained:
-            part.forget(rate)
         return losses[0].detach()
 
     def fitting_loss(self, batch: Batch) -> Tensor:
