@@ -24,7 +24,7 @@ from socc_models.catalogue.regulator import Regulator
 Act = Callable[[float, Tensor], Tensor]
 Start = Sequence[float]
 
-PATHS = 4096
+PATHS = 16384
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ EFFORTS = {
     "standard": Effort(1.0, 768, 48, 200, 18432),
     "thorough": Effort(3.0, 1536, 64, 300, 147456),
 }
+USUAL_PATHS = 8192  # of an evaluation
 CHOICES = {"loss": ("euler", "pde"), "cuda": ("eager", "graph")}
 LARGEST = {
     "iterations": 10**7,
@@ -59,7 +60,7 @@ def defaults(effort: str, seed: int) -> dict[str, Settings]:
         "boundary_value": training(1200, 1.2e-3) | {"loss": "euler"},
         "control": training(2500, 3.5e-3) | {"plan_paths": chosen.plan_paths},
         "value": training(1800, 1.2e-3) | {"loss": "euler"},
-        "evaluation": {"seed": seed, "paths": 8192, "start": None, "budget": None},
+        "evaluation": {"seed": seed, "paths": USUAL_PATHS, "start": None, "budget": None},
     }
 
 

@@ -19,15 +19,25 @@ from benchmarks.speed.bench import Bench
 from benchmarks.speed.picture import draw
 from benchmarks.tables import table
 from socc_models.model import pick_device
+from socc_models.settings import CHOICES
 
 ROOT = Path(__file__).parents[2]
 # Imported only when run, since Cooper is an optional extra.
-PARTS = {"cooper": "cooper_peer", "slides": "slides", "hjb": "hjb", "growth": "growth", "latency": "latency"}
+PARTS = {
+    "cooper": "cooper_peer",
+    "slides": "slides",
+    "latency": "latency",
+    "hjb": "hjb",
+    "insurer": "insurer",
+    "growth": "growth",
+    "compile": "compiling",
+}
 
 
-def describe_machine(device: torch.device) -> str:
+def describe_machine(bench: Bench) -> str:
+    device = bench.device
     processor = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
-    card = f"{torch.cuda.get_device_name(device)}, with an " if device.type == "cuda" else ""
+    card = f"{torch.cuda.get_device_name(device)} (cuda={bench.cuda}), with an " if device.type == "cuda" else ""
     return (
         f"{card}{processor}, torch threads: {torch.get_num_threads()}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GB, {platform.system()}, "
@@ -56,6 +66,7 @@ def write_page(stored: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--cuda", choices=CHOICES["cuda"], default="eager", help="socc's setting of that name")
     parser.add_argument("--only", default=",".join(PARTS), metavar="PART,...", help="default: %(default)s")
     parser.add_argument("--tiny", action="store_true", help="only check that it runs; docs/ is left alone")
     options = parser.parse_args()
@@ -64,11 +75,11 @@ def main() -> None:
         parser.error(f"there is no part {', '.join(sorted(unknown))}; choose from {', '.join(PARTS)}")
     stored = ROOT / "build" / ("speed-tiny" if options.tiny else "speed")
     stored.mkdir(parents=True, exist_ok=True)
-    bench = Bench(pick_device(options.device), options.tiny)
+    bench = Bench(pick_device(options.device), options.cuda, options.tiny)
     bench.warm_up()
     for part in (part for part in PARTS if part in chosen):
         result = import_module(f"benchmarks.speed.{PARTS[part]}").measure(bench)
-        result["machine"] = describe_machine(bench.device)
+        result["machine"] = describe_machine(bench)
         (stored / f"{part}.json").write_text(json.dumps(result))
         print(section(result), end="\n\n", flush=True)
         write_page(stored, stored if options.tiny else ROOT / "docs")

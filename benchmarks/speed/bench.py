@@ -37,9 +37,14 @@ class Result(TypedDict):
 @dataclass
 class Bench:
     device: torch.device
+    cuda: str = "eager"
     tiny: bool = False
     judges: dict[str, Judge] = field(default_factory=dict)
     solves: dict[tuple[str, str], tuple[Solution, float]] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {"cuda": self.cuda, **(TINY if self.tiny else {})}
 
     def clock(self) -> float:
         if self.device.type == "cuda":
@@ -57,7 +62,7 @@ class Bench:
     def judge(self, name: str) -> Judge:
         if name not in self.judges and name == "regulator":
             starts = [[1.0, 1.0], [0.7, 1.3]]
-            self.judges[name] = RiccatiJudge(Regulator.checked(), starts, 512 if self.tiny else 4 * PATHS)
+            self.judges[name] = RiccatiJudge(Regulator.checked(), starts, 512 if self.tiny else PATHS)
         elif name not in self.judges:
             states, multipliers = stretched_grid(0.01, 8, 1.05, 0.15), np.geomspace(0.1, 300, 61)
             self.judges[name] = Case(fund(), [1.0, 0.95], states, multipliers).judge(self.tiny)
@@ -66,9 +71,9 @@ class Bench:
     def solved(self, name: str, effort: str) -> tuple[Solution, float]:
         """The solution, and the seconds that it took."""
         if (name, effort) not in self.solves:
-            problem, settings = self.judge(name).problem, TINY if self.tiny else None
+            problem = self.judge(name).problem
             self.solves[name, effort] = self.timed(
-                lambda: solve(problem, effort=effort, device=self.device, settings=settings)
+                lambda: solve(problem, effort=effort, device=self.device, settings=self.settings)
             )
         return self.solves[name, effort]
 

@@ -20,8 +20,9 @@ from benchmarks.speed.bench import Bench, Curves, Point, Result
 from benchmarks.speed.plain import BATCH, RATES, WIDTH, Policy, annealing, ranked, rollout, starting_box
 from benchmarks.tables import Row, number
 
-DUAL_RATES = (0.02, 0.1)
-CHECKPOINTS = (2.0, 7.0, 18.0)  # seconds a point
+DUAL_RATES = (0.005, 0.03, 0.15)
+CHECKPOINTS = (2.0, 7.0, 30.0)  # seconds a point
+SEARCH = 4.0  # seconds for each pair of rates
 
 
 class Budgeted(ConstrainedMinimizationProblem):
@@ -95,12 +96,12 @@ def search(bench: Bench, name: str, seconds: float) -> tuple[float, float]:
 
 
 def measure(bench: Bench) -> Result:
-    checkpoints = (0.05, 0.1) if bench.tiny else CHECKPOINTS
+    checkpoints, trial = ((0.05, 0.1), 0.05) if bench.tiny else (CHECKPOINTS, SEARCH)
     rows: list[Row] = []
     ratios: list[Row] = []
     curves: Curves = {}
     for name in ("regulator", "fund"):
-        rates, count = search(bench, name, checkpoints[0]), len(bench.frontier(name))
+        rates, count = search(bench, name, trial), len(bench.frontier(name))
         runs = [
             list(train(bench, bench.judge(name), point, rates, checkpoints)) for point in bench.compared(name)
         ]
@@ -115,12 +116,12 @@ def measure(bench: Bench) -> Result:
             curve["socc"].append((seconds, mean_error(found)))
             ratio = sooner(seconds, mean_error(found), curve["Cooper"])
             ratios.append(
-                {"problem": name, "effort": effort, "times sooner than Cooper, at equal error": ratio}
+                {"problem": name, "effort": effort, "solve alone, s": bench.solved(name, effort)[1], "times sooner than Cooper, at equal error": ratio}
             )
     caption = (
         "socc's time is one solve and all 20 plans. Cooper was run at only "
         f"{len(runs)} of the 20 points, and its time is 20 times that of one point, without its search over "
-        f"{len(RATES)} primal (Adam) and {len(DUAL_RATES)} dual (ascent) rates of {checkpoints[0]:g} s each. "
+        f"{len(RATES)} primal (Adam) and {len(DUAL_RATES)} dual (ascent) rates of {trial:g} s each. "
         f"It trains two layers of {WIDTH} on {BATCH} paths a step, and is told the true spans. "
         "Errors are means over those same points, in percent of the frontier's spans."
     )

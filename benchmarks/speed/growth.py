@@ -22,9 +22,8 @@ class Size(NamedTuple):
     states: int = 10
     controls: int = 4
     paths: int = 1024
-    """In the evaluation; 0 leaves it out."""
-    iterations: int = 40
-    scouting: int = 10
+    """In the evaluation."""
+    iterations: int = 60
 
 
 class Usage(NamedTuple):
@@ -34,7 +33,7 @@ class Usage(NamedTuple):
     gpu_megabytes: float
 
 
-LONG = Size(steps=2000, states=2, controls=1, paths=0, iterations=2, scouting=1)
+LONG = Size(steps=2000, states=2, controls=1, paths=256, iterations=2)
 
 
 def steering(size: Size) -> Problem:
@@ -56,40 +55,39 @@ def steering(size: Size) -> Problem:
     )
 
 
-def run(size: Size, device: torch.device) -> Usage:
-    bench, settings = Bench(device), {"iterations": size.iterations, "scouting": size.scouting}
+def run(size: Size, device: torch.device, cuda: str) -> Usage:
+    bench, settings = Bench(device), {"iterations": size.iterations, "cuda": cuda}
     bench.warm_up()
     solution, solving = bench.timed(lambda: solve(steering(size), device=device, settings=settings))
     evaluation = stage_settings()["evaluation"] | {"paths": size.paths}
-    evaluating = bench.timed(lambda: evaluate(solution, evaluation))[1] if size.paths else 0.0
+    evaluating = bench.timed(lambda: evaluate(solution, evaluation))[1]
     # getrusage would report the parent's peak where that is the higher.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     on_gpu = torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0
     return Usage(solving, evaluating, int(kilobytes) / 2**10, on_gpu / 2**20)
 
 
-def in_fresh_process(size: Size, device: torch.device) -> Usage:
+def in_fresh_process(size: Size, bench: Bench) -> Usage:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(run, size, device).result()
+        return pool.submit(run, size, bench.device, bench.cuda).result()
 
 
 def measure(bench: Bench) -> Result:
-    base = Size(2, 1, 1, 64, 2, 1) if bench.tiny else Size()
+    base = Size(2, 1, 1, 64, 2) if bench.tiny else Size()
     grown = ["steps"] if bench.tiny else ["steps", "states", "controls", "paths"]
     sizes = {"base": base} | {
         f"10 x {name}": base._replace(**{name: 10 * getattr(base, name)}) for name in grown
     }
     sizes["long"] = LONG._replace(steps=20) if bench.tiny else LONG
-    usages = {name: in_fresh_process(size, bench.device) for name, size in sizes.items()}
+    usages = {name: in_fresh_process(size, bench) for name, size in sizes.items()}
 
     def row(name: str) -> Row:
         usage, usual = usages[name], usages["base"]
         cells: dict[str, str | float] = {"size": name, **sizes[name]._asdict()}
-        cells |= {"solve, s": usage.solve, "peak, MB": usage.megabytes}
+        cells |= {"solve, s": usage.solve, "evaluation, s": usage.evaluation, "peak, MB": usage.megabytes}
         if usage.gpu_megabytes:
             cells["GPU peak, MB"] = usage.gpu_megabytes
-        if sizes[name].paths:
-            cells["evaluation, s"] = usage.evaluation
+        if name != "long":
             cells["solve / base"] = usage.solve / usual.solve
             cells["evaluation / base"] = usage.evaluation / usual.evaluation
             cells["peak / base"] = usage.megabytes / usual.megabytes
@@ -97,7 +95,7 @@ def measure(bench: Bench) -> Result:
 
     caption = (
         "A linear-quadratic problem at standard batch and width, with the few iterations a network shown, so "
-        "set-up weighs more than in a real solve. Paths are the evaluation's, which the long run skips. "
+        "set-up weighs more than in a real solve. Paths are the evaluation's. "
         "Peak memory is the whole process's, Python and torch included."
     )
     return {"title": "Growth", "caption": caption, "tables": [[row(name) for name in sizes]]}

@@ -10,7 +10,6 @@ import math
 import torch
 from torch import Tensor
 
-from benchmarks.accuracy import TINY
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.speed.plain import euler
 from benchmarks.tables import Row
@@ -25,7 +24,7 @@ def final_cost(squared_norm: Tensor) -> Tensor:
     return ((1 + squared_norm) / 2).log()
 
 
-def hjb(steps: int = STEPS) -> Problem:
+def hjb(steps: int) -> Problem:
     noise = math.sqrt(2) * torch.eye(DIMENSION)
     return Problem(
         horizon=1.0,
@@ -59,7 +58,7 @@ def saving(solution: Solution, paths: int) -> Estimate:
 
 
 def measure(bench: Bench) -> Result:
-    problem, settings = (hjb(2), TINY | UNUSED) if bench.tiny else (hjb(), UNUSED)
+    problem, settings = hjb(2 if bench.tiny else STEPS), bench.settings | UNUSED
     solution, seconds = bench.timed(lambda: solve(problem, device=bench.device, settings=settings))
     torch.manual_seed(0)
     (reference, idle), saved = by_monte_carlo(10**7), saving(solution, 256 if bench.tiny else 16384)

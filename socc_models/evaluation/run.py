@@ -26,12 +26,12 @@ from socc_models.evaluation.residuals import pde_residuals
 from socc_models.evaluation.result import Distribution, Evaluation, PlanFigures
 from socc_models.evaluation.slices import policy_map, viable_domain
 from socc_models.evaluation.trace import trace
-from socc_models.evaluation.trial import Array, Trial, as_array
+from socc_models.evaluation.trial import FEWEST_PATHS, Array, Trial, as_array
 from socc_models.evaluation.verdict import overspends
 from socc_models.limits import Limit
 from socc_models.model import COST, REWARD
 from socc_models.plan import Estimate, Plan
-from socc_models.settings import Settings
+from socc_models.settings import USUAL_PATHS, Settings
 from socc_models.solution import Solution
 from socc_models.training import Progress
 
@@ -101,8 +101,9 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
 
 def checked_plan(trial: Trial, budget: float, least: float) -> tuple[Plan | None, Estimate | None, float]:
     """(the plan if it keeps within the budget on test paths too, else its cost there, the least budget)"""
+    paths = trial.solution.networks["control"].plan_paths * trial.paths // USUAL_PATHS
     try:
-        plan = trial.solution.plan(trial.start, budget)
+        plan = trial.solution.plan(trial.start, budget, paths=max(paths, 3 * FEWEST_PATHS))
     except InfeasibleBudget as refusal:
         return None, None, refusal.least_budget
     least = min(least, plan.cost.mean)
