@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import repeat
 from typing import NamedTuple
 
 import torch
@@ -69,13 +68,23 @@ def pool(model: Model, network: Network, lesson: Lesson, draws: Draws, paths: in
         edge[:, pinned] = lesson.edge(date[pinned], x[pinned]).T
     order = torch.arange(len(dates), dtype=x.dtype, device=x.device)
     fading = (lesson.fade ** (order - order[:, None]).abs()).triu() * x.new_tensor(date_blocks(model))
+    push = objective * weight * model.steps
 
-    def cut(whole: Tensor) -> tuple[Tensor, ...]:
-        return torch.split(whole, size, -1)
+    def batch(rows: slice) -> Batch:
+        return Batch(
+            date=date[rows],
+            x=x[rows],
+            alpha=alpha[rows],
+            seen=Features(*(part[..., rows] for part in seen)),
+            next=Moment(*(part[..., rows] for part in later)),
+            objective=push[:, rows],
+            mixes=fitted[..., rows],
+            pinned=pinned[rows],
+            edge=edge[:, rows],
+            fading=fading,
+        )
 
-    features, moments = map(Features, *map(cut, seen)), map(Moment, *map(cut, later))
-    aims = map(cut, (objective * weight * model.steps, fitted, pinned, edge))
-    return list(map(Batch, cut(date), x.split(size), cut(alpha), features, moments, *aims, repeat(fading)))
+    return [batch(slice(first, first + size)) for first in range(0, len(x), size)]
 
 
 def mixes(lesson: Lesson, scales: Scales, objective: Tensor) -> Tensor:

@@ -82,7 +82,7 @@ class Encoder:
         shape = np.broadcast_shapes(moment.root.shape, x.shape[:-1])
         own = (1,) * (len(shape) + 1 - x.dim()) + x.shape[:-1]
         payoff = payoff.view(2, *own)
-        finite = payoff.nan_to_num()  # F and G need only be defined where paths end
+        finite = payoff.nan_to_num(0, 0, 0)  # F and G need only be defined where paths end
         columns = x.reshape(-1, x.shape[-1]).T
         raw = torch.cat([columns, columns.new_ones(1, columns.shape[1]), finite.flatten(1)])
         standard = (raw - self.mean) / self.spread

@@ -7,6 +7,7 @@ than the critic's, so short trials decide: the policy keeps only what simulation
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -23,24 +24,29 @@ from socc_models.soap import Soap
 from socc_models.training import Job, fit
 
 PATHS, JUDGING_PATHS = 320, 1024
-# Each round's share of the stage's iterations, its rate, and the gain in the objective's usual size that
-# it must bring for the next to be worth its time.
-ROUNDS = ((0.02, 1e-3, 1e-4), (0.06, 2e-3, 1e-3), (0.6, 4e-3, 0.0))
+# A round's share of the stage's iterations and its rate; for a trial, also the gain in the objective's
+# usual size without which the full round is not worth its time.
+TRIALS, FULL = ((0.02, 1e-3, 1e-4), (0.06, 2e-3, 1e-3)), (0.6, 4e-3)
 
 
 def polish(job: Job, network: Network, shares: Shares) -> Network:
     if network.scales.jumps:  # paths do not feel a jump
         return network
-    best = network
-    for share, rate, worthwhile in ROUNDS:
-        candidate = replace(best.copy(best.scales), history=best.history)
-        try:
+
+    def attempt(start: Network, share: float, rate: float, rival: Network, least: float) -> Network | None:
+        candidate = replace(start.copy(start.scales), history=start.history)
+        with suppress(TrainingError):  # coarse steps can be unstable where the problem's own are not
             descend(job, candidate, shares, math.ceil(share * job.settings["iterations"]), rate)
-            if not sure_gain(job, network, candidate, shares) > worthwhile:
-                return network
-        except TrainingError:  # coarse steps can be unstable where the problem's own are not
+            if sure_gain(job, rival, candidate, shares) > least:
+                return candidate
+        return None
+
+    best = network
+    for share, rate, worthwhile in TRIALS:
+        if not (better := attempt(best, share, rate, network, worthwhile)):
             return network
-        best = candidate
+        best = better
+    best = attempt(best, *FULL, best, 0.0) or best
     refit = replace(
         job, settings=job.settings | {"iterations": job.settings["iterations"] // 4 + 1}, progress=None
     )

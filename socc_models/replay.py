@@ -10,6 +10,7 @@ from torch import Tensor
 
 from socc_models.errors import ProblemError
 from socc_models.model import Model
+from socc_models.threshold import GRID
 
 Run = Callable[[], Tensor]
 Capture = Callable[[Run], Run]
@@ -52,21 +53,24 @@ def tensors(values: tuple[Any, ...]) -> Iterator[Tensor]:
 
 def cuda_graph(generator: torch.Generator, run: Run) -> Run:
     """A Capture, as torch's notes on CUDA semantics lay out. The warm-up runs are real training steps."""
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(generator.device)
-    graph.register_generator_state(generator)
-    side.wait_stream(torch.cuda.current_stream(generator.device))
-    with torch.cuda.stream(side):
-        for _ in range(WARM_UP):
-            run()
-    try:
-        # Prefect's and MLflow's threads must not be able to spoil the capture.
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-            result = run()
-    except (RuntimeError, ProblemError) as error:
-        raise ProblemError(
-            "the training step cannot be replayed as a CUDA graph. The problem's functions must keep their "
-            f"constants on the GPU and never read a value back; or else set cuda=eager. Torch said: {error}"
-        ) from error
+    with torch.cuda.device(generator.device):
+        graph, main, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
+        graph.register_generator_state(generator)
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            for _ in range(WARM_UP):
+                run()
+            try:
+                # Prefect's and MLflow's threads must not be able to spoil the capture.
+                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                    result = run()
+            except (RuntimeError, ProblemError) as error:
+                raise ProblemError(
+                    "the training step cannot be replayed as a CUDA graph. The problem's functions must keep "
+                    "their constants on the GPU and never read a value back; or else set cuda=eager. "
+                    f"The cause: {error.__context__ or error}"
+                ) from error
+        main.wait_stream(side)
 
     def replay() -> Tensor:
         graph.replay()
@@ -79,4 +83,6 @@ def batch_for_card(model: Model, batch: int, processors: int, memory: int) -> in
     """A multiple of the batch that gives every processor work, within an eighth of the card's bytes."""
     # The features of a rollout's worth of batches, and the copies of the diffusion that autograd keeps.
     bytes_per_point = 4 * (128 * (4 * model.states + 32) + 8 * model.states * model.noises)
+    if model.cvar:  # each start tries a grid of thresholds
+        bytes_per_point *= GRID
     return batch * max(min(processors // 8, memory // (8 * bytes_per_point * batch), LARGEST_MULTIPLE), 1)

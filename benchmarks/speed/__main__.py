@@ -37,7 +37,11 @@ PARTS = {
 def describe_machine(bench: Bench) -> str:
     device = bench.device
     processor = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
-    card = f"{torch.cuda.get_device_name(device)} (cuda={bench.cuda}), with an " if device.type == "cuda" else ""
+    card = (
+        f"{torch.cuda.get_device_name(device)} (socc with cuda={bench.cuda}, peers eager), with an "
+        if device.type == "cuda"
+        else ""
+    )
     return (
         f"{card}{processor}, torch threads: {torch.get_num_threads()}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GB, {platform.system()}, "
@@ -66,7 +70,9 @@ def write_page(stored: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--cuda", choices=CHOICES["cuda"], default="eager", help="socc's setting of that name")
+    parser.add_argument(
+        "--cuda", choices=CHOICES["cuda"], default="eager", help="socc's setting of that name"
+    )
     parser.add_argument("--only", default=",".join(PARTS), metavar="PART,...", help="default: %(default)s")
     parser.add_argument("--tiny", action="store_true", help="only check that it runs; docs/ is left alone")
     options = parser.parse_args()

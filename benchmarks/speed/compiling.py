@@ -12,25 +12,28 @@ from benchmarks.speed.bench import Bench, Result
 from benchmarks.tables import Row
 from socc_models.lesson import Lesson, whole_frontier
 from socc_models.settings import stage_settings
-from socc_models.training import Job, improve
+from socc_models.training import TIES_EVERY, Job, improve
 
 
 def measure(bench: Bench) -> Result:
     solution, settings = bench.solved("fund", "quick")[0], stage_settings()["control"]
     network = solution.networks["control"].copy(solution.scales)
-    job, timed = Job(solution.model, solution.draws("test").seeded(0, "compile"), settings), 4 if bench.tiny else 640
+    job = Job(solution.model, solution.draws("test").seeded(0, "compile"), settings)
+    timed, settling = (4, 2) if bench.tiny else (640, TIES_EVERY)  # by then every variant has been compiled
 
     def train(iterations: int) -> float:
         brief = replace(job, settings=settings | {"iterations": iterations})
         return bench.timed(lambda: improve(brief, Lesson(whole_frontier), network))[1]
 
-    eager = train(timed) / timed
+    eager, critic, policy = train(timed) / timed, network.critic, network.actor
+    methods = (critic, "read"), (policy, "raw"), (critic.encode, "features"), (policy.encode, "features")
     with TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # as on a user's first solve
-        for owner, name in ((network.critic, "read"), (network.critic.encode, "features"), (network.actor, "raw")):
+        for owner, name in methods:
             setattr(owner, name, torch.compile(getattr(owner, name), dynamic=False, disable=bench.tiny))
-        start_up = train(2)
+        first = train(settling)
         compiled = train(timed) / timed
+    start_up = first - settling * compiled
     row: Row = {
         "eager, ms": 1000 * eager,
         "compiled, ms": 1000 * compiled,
@@ -38,7 +41,7 @@ def measure(bench: Bench) -> Result:
         "iterations to repay it": round(start_up / (eager - compiled)) if compiled < eager else "never",
     }
     caption = (
-        "One iteration of step 4 on the fund, with both networks and their features compiled from an empty "
-        f"cache. The step has {settings['iterations']:,} iterations at standard effort."
+        "One update of the fund's policy and critic, with both and their features compiled from an empty "
+        f"cache. At standard effort step 4 makes {settings['iterations']:,} such updates."
     )
     return {"title": "torch.compile", "caption": caption, "tables": [[row]]}

@@ -116,13 +116,19 @@ def measure(bench: Bench) -> Result:
             curve["socc"].append((seconds, mean_error(found)))
             ratio = sooner(seconds, mean_error(found), curve["Cooper"])
             ratios.append(
-                {"problem": name, "effort": effort, "solve alone, s": bench.solved(name, effort)[1], "times sooner than Cooper, at equal error": ratio}
+                {
+                    "problem": name,
+                    "effort": effort,
+                    "solve alone, s": bench.solved(name, effort)[1],
+                    "times sooner than Cooper, at equal error": ratio,
+                }
             )
     caption = (
         "socc's time is one solve and all 20 plans. Cooper was run at only "
         f"{len(runs)} of the 20 points, and its time is 20 times that of one point, without its search over "
         f"{len(RATES)} primal (Adam) and {len(DUAL_RATES)} dual (ascent) rates of {trial:g} s each. "
         f"It trains two layers of {WIDTH} on {BATCH} paths a step, and is told the true spans. "
+        "Each point starts from new weights; its rates fall to 0 at each time shown, and then restart. "
         "Errors are means over those same points, in percent of the frontier's spans."
     )
     title = "A frontier of 10 budgets at 2 starts, beside Cooper"

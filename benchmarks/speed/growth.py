@@ -8,11 +8,13 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.tables import Row
 from socc_models import Box, Problem, solve
+from socc_models.catalogue.model import Constant
 from socc_models.evaluation import evaluate
 from socc_models.settings import stage_settings
 
@@ -38,8 +40,8 @@ LONG = Size(steps=2000, states=2, controls=1, paths=256, iterations=2)
 
 def steering(size: Size) -> Problem:
     """A regulator whose numbers of states and controls are free of each other."""
-    gains = torch.randn(size.controls, size.states, generator=torch.Generator().manual_seed(0))
-    gains, noise = (1 + gains) / size.controls, 0.3 * torch.eye(size.states)
+    gains = Constant(np.random.default_rng(0).normal(1, 1, (size.controls, size.states)) / size.controls)
+    noise = Constant(0.3 * np.eye(size.states))
     return Problem(
         horizon=1.0,
         steps=size.steps,
@@ -94,7 +96,7 @@ def measure(bench: Bench) -> Result:
         return cells
 
     caption = (
-        "A linear-quadratic problem at standard batch and width, with the few iterations a network shown, so "
+        "A linear-quadratic problem at standard effort but for the few iterations a network shown, so "
         "set-up weighs more than in a real solve. Paths are the evaluation's. "
         "Peak memory is the whole process's, Python and torch included."
     )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from benchmarks.speed.bench import Bench, Result
 from benchmarks.speed.plain import euler
 from benchmarks.tables import Row
 from socc_models import Box, Estimate, Problem, Solution, solve
+from socc_models.catalogue.model import Constant
 
 DIMENSION, STEPS, EXACT = 100, 20, 4.5902
 # Steps 3 to 5 play no part in w or in the least-cost control.
@@ -25,7 +27,7 @@ def final_cost(squared_norm: Tensor) -> Tensor:
 
 
 def hjb(steps: int) -> Problem:
-    noise = math.sqrt(2) * torch.eye(DIMENSION)
+    noise = Constant(math.sqrt(2) * np.eye(DIMENSION))
     return Problem(
         horizon=1.0,
         steps=steps,

@@ -24,7 +24,7 @@ def measure(bench: Bench) -> Result:
     least = summary["over_starts"]["boundary"]["simulated"]
     row: Row = {
         "seconds": seconds,
-        f"over {TARGET} s": seconds / TARGET,
+        f"seconds / {TARGET}": seconds / TARGET,
         "least cost": f"{least['mean']:.5f} ± {least['stderr']:.5f}",
     } | {
         f"{name} error, %": 100 * abs(found["error"]["mean"] / found["simulated"]["mean"])
