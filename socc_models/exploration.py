@@ -46,7 +46,7 @@ def explore(
     were never trained on.
     """
     n, scales, k = len(alpha), network.scales, model.controls.size
-    detour = scales.alpha(whole_frontier(draws, n))
+    detour = scales.alpha(whole_frontier(draws, n).square())  # bold policies reach the furthest
     switch = (2 * draws.uniform(n) - 0.8) * model.steps  # two in five take no detour
     # Three in eight get no noise: it would smear out the states where the policy comes to rest.
     noise = shake * (1.6 * draws.uniform(n, 1) - 0.6).clamp(min=0).square() * scales.control_spread

@@ -19,6 +19,7 @@ from socc_models.samples import Draws
 from socc_models.scales import Scales
 
 FORMS = 3  # linear maps in a policy, and quadratic forms in a critic
+FEW_STATES = 8  # as many as the hidden layers can resolve by themselves
 Weights = Mapping[str, Tensor]
 
 
@@ -45,6 +46,11 @@ class Trunk(nn.Module):
             nn.Parameter(weights[name].detach().clone())
             for name in ("first", "second", "third", "last", "forms")
         )
+
+    def forget(self, rate: Tensor) -> None:
+        """Decay the hidden layers' hold on many states, so that the forms take over all that they can."""
+        if self.states > FEW_STATES:
+            self.first.detach()[CONTEXT:].mul_(1 - rate * (0.5 * (1 - FEW_STATES / self.states)))
 
     def outputs(self, inputs: Tensor, first: Tensor, last: Tensor) -> Tensor:
         """(outputs, points), through these first and last layers."""

@@ -36,6 +36,9 @@ class Update:
         else:
             losses = [self.fitting_loss(batch)]
         self.optimiser.step(torch.autograd.grad(losses, self.optimiser.weights), rate)
+        self.critic.forget(rate)
+        if self.improve:
+            self.network.actor.forget(rate)
         return losses[0].detach()
 
     def fitting_loss(self, batch: Batch) -> Tensor:

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from scipy.stats import chi2
 from solver_cases import TINY, Tracking, effort_problem
 
-from socc_models import Box, Simplex, solve
+from socc_models import Box, ProblemError, Simplex, solve
 from socc_models.control_sets import control_set
 from socc_models.model import Model
 from socc_models.quadrature import landings, rules
 from socc_models.samples import Draws, draw_samples
+from socc_models.storage import FORMAT_VERSION, load_network, write_tensors
 
 CPU = torch.device("cpu")
 times = st.floats(0, 1)
@@ -115,3 +116,10 @@ def test_a_seed_gives_one_result_and_torchs_globals_are_left_alone():
         assert torch.get_default_dtype() == torch.float64
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(("version", "advice"), [(FORMAT_VERSION + 1, "upgrade"), (1, "solve again")])
+def test_networks_of_another_format_are_refused(tmp_path, version, advice):
+    write_tensors(tmp_path / "network", {}, {"version": version})
+    with pytest.raises(ProblemError, match=f"format {version}.*{advice}"):
+        load_network(tmp_path / "network", "cpu")
