@@ -54,15 +54,15 @@ def test_a_straight_frontier_spends_its_budget():
 
 
 @pytest.mark.parametrize(("money", "risk"), [(1e8, 1e6), (1e-7, 1e-9)])
-def test_units_do_not_change_the_policy(spending, money, risk):
-    scaled = brief(
+def test_units_do_not_change_the_policy(money, risk):
+    problem = effort_problem(
         drift=lambda t, x, u: money * u,
         diffusion=lambda t, x, u: x.new_full((1, 1), 0.2 * money),
         running_cost=lambda t, x, u: risk * u[:, 0] ** 2,
     )
-    x = torch.tensor([[0.3], [0.5], [0.7]])
-    controls = scaled.plan([0.0], risk).act(0.5, money * x), spending.plan([0.0], 1.0).act(0.5, x)
-    torch.testing.assert_close(*controls, atol=0.03, rtol=0)
+    scaled, x = solve(problem, settings=BRIEF | {"iterations": 600}, device="cpu"), [[0.3], [0.5], [0.7]]
+    controls = scaled.plan([0.0], risk).act(0.5, money * torch.tensor(x))
+    torch.testing.assert_close(controls, torch.ones(3, 1), atol=0.03, rtol=0)
     assert float(scaled.value(0.0, [[0.0]], risk)) == pytest.approx(money, rel=0.02)
 
 
