@@ -33,7 +33,7 @@ def errors(judge: Judge, solution: Solution, start: Start, budget: float) -> lis
     """In the order of COLUMNS."""
     plan, middle = solution.plan(start, budget), judge.problem.steps // 2
     score, t = judge.score(plan.act, start, budget), middle * judge.problem.dt
-    states = score.halfway[:64]
+    states = score.halfway[:256]
     left = plan.remaining(t, states)
     points = zip(states.tolist(), solution.value(t, states, left).tolist(), left.tolist(), strict=True)
     return [

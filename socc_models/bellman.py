@@ -16,6 +16,8 @@ from socc_models.quadrature import landings
 from socc_models.rollout import Act, rollout
 from socc_models.samples import Draws
 
+JUMP_STRATA = 4  # four landing points say too little about which side of a jump a step ends on
+
 
 class Ahead(NamedTuple):
     total: Tensor
@@ -32,11 +34,12 @@ def look_ahead(
     u: Tensor,
     alpha: Tensor,
     draws: Draws,
-    strata: int = 1,
+    strata: int | None = None,
     later: Moment | None = None,
 ) -> Ahead:
     """It is differentiable in u. `later` saves encoding the next date again."""
     scales, encode = critic.scales, critic.encode
+    strata = strata or (JUMP_STRATA if scales.jumps else 1)
     points, weights = landings(*model.motion(date, x, u), model.dt, scales.noise_ruler, draws, strata)
     if critic.smooth:
         landed = critic(model, date + 1, points, alpha).movedim(-1, 0)

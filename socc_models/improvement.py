@@ -61,7 +61,7 @@ def find_ties(model: Model, network: Network, batch: Batch, draws: Draws) -> Ten
     """
     spread = network.scales.control_spread.clamp(min=1e-30)
     with torch.no_grad():
-        u = model.controls.project(network.actor.raw(batch.seen))
+        u = network.actor.read(model, batch.seen)
     u = model.controls.project(u + spread * draws.normal(*u.shape)).requires_grad_()
     ahead = look_ahead(model, network.critic, batch.date, batch.x, u, batch.alpha, draws).total
     slopes = [

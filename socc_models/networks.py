@@ -74,8 +74,11 @@ class Policy(Trunk):
         shift = plain.add((gates[:, None] * linear).sum(0), alpha=self.states**-0.5)
         return torch.addcmul(self.scales.control_mean, self.scales.control_spread, shift.T.contiguous())
 
+    def read(self, model: Model, seen: Features) -> Tensor:
+        return model.controls.project(self.raw(seen))
+
     def forward(self, model: Model, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
-        return model.controls.project(self.raw(self.encode(model, date, x, alpha)))
+        return self.read(model, self.encode(model, date, x, alpha))
 
 
 class Critic(Trunk):

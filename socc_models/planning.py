@@ -30,8 +30,9 @@ TOLERANCE = 5e-4  # how far, in spans, a budget may lie below the least cost fou
 def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, most_paths: int) -> Plan:
     span, floor = float(solution.scales.span[COST]), solution.scales.floor
     lowest = max(floor - 0.08, 0.0)  # a start that is unusually cheap may need a little less than the floor
+    pilot_paths = min(max(most_paths // 12, PILOT_PATHS // 2), PILOT_PATHS)
     # Across a jump, the same noise no longer keeps the paths of two alphas together.
-    pilot_paths = min(PILOT_PATHS * (4 if solution.scales.jumps else 1), most_paths)
+    pilot_paths = min(pilot_paths * (4 if solution.scales.jumps else 1), most_paths)
     x = FixedPolicy(solution, guess).full_state(start)
 
     def simulate(alpha: float, paths: int, samples: str, purpose: str) -> Tensor:

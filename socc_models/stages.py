@@ -18,6 +18,7 @@ from socc_models.samples import Draws, draw_samples
 from socc_models.settings import Settings, stage_settings
 from socc_models.solution import NETWORKS, Solution
 from socc_models.steps import boundary, boundary_control, boundary_value, control, value
+from socc_models.threads import threads_for
 from socc_models.training import Job, Progress
 
 __all__ = ["STAGES", "Stage", "check_problem", "run_stage", "solve"]
@@ -64,7 +65,8 @@ def run_stage(
         card = torch.cuda.get_device_properties(model.device)
         batch = batch_for_card(model, settings["batch"], card.multi_processor_count, card.total_memory)
         job = replace(job, settings=settings | {"batch": batch}, capture=partial(cuda_graph, draws.generator))
-    return stage.train(job, **networks)
+    with threads_for(settings["batch"] * max(model.states, model.controls.size, model.noises)):
+        return stage.train(job, **networks)
 
 
 def solve(

@@ -53,4 +53,4 @@ class Update:
 
     @torch.no_grad()
     def controls(self, batch: Batch) -> Tensor:
-        return self.model.controls.project(self.network.actor.raw(batch.seen))
+        return self.network.actor.read(self.model, batch.seen)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from benchmarks.speed.bench import Bench
 from socc_models import Box, Problem
+from socc_models.threads import threads_for
 
 BATCH, WIDTH = 512, 48
-RATES = (3e-3, 1e-2, 3e-2)
 
 
 class Plain(nn.Module):
@@ -91,10 +91,13 @@ def rollout(problem: Problem, policy: Policy, x: Tensor) -> tuple[Tensor, Tensor
 def annealing(bench: Bench, optimizers: Sequence[torch.optim.Optimizer], seconds: float) -> Iterator[None]:
     """Yields for that long, while each learning rate falls from its first value to 0 along a cosine."""
     began = bench.clock()
-    while (share := (bench.clock() - began) / seconds) < 1:
-        for optimizer in optimizers:
-            optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * (1 + math.cos(math.pi * share)) / 2
-        yield
+    with threads_for(BATCH):  # the peers too are faster on one
+        while (share := (bench.clock() - began) / seconds) < 1:
+            for optimizer in optimizers:
+                optimizer.param_groups[0]["lr"] = (
+                    optimizer.defaults["lr"] * math.cos(math.pi * share / 2) ** 2
+                )
+            yield
 
 
 def minimise(bench: Bench, network: Plain, loss: Callable[[], Tensor], rate: float, seconds: float) -> None:

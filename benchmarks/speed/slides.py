@@ -18,7 +18,6 @@ from benchmarks.judge import Act, Score
 from benchmarks.speed.bench import Bench, Point, Result
 from benchmarks.speed.plain import (
     BATCH,
-    RATES,
     Plain,
     Policy,
     dates,
@@ -33,7 +32,7 @@ from socc_models import Box
 
 TIME_SHARES = (0.2, 0.3, 0.5)
 TRIAL = 0.17  # of a step's time, for each candidate in its search
-PENALTIES = (3.0, 10.0)
+RATES, PENALTIES = (3e-3, 1e-2, 3e-2, 1e-1), (1.0, 3.0, 10.0)
 
 
 class Recipe:
