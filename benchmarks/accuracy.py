@@ -1,7 +1,8 @@
 """The solver's errors on problems that it was not designed around, in percent of the frontier's spans.
 
 Each is the worst over two starts and three budgets. "halfway" is a root mean square over the states that a
-plan reaches at the middle date, and "noise" is the judge's standard error in the cost.
+plan reaches at the middle date, and "noise" is the judge's standard error in the cost. "gap" counts unspent
+budget as spent, and "gap as spent" does not.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ Solves = Callable[[Problem], Iterator[tuple[str, Solution, float]]]
 """A problem -> each effort, its solution and the seconds that it took"""
 
 SHARES = (0.1, 0.4, 0.85)
-COLUMNS = ("gap", "overspend", "noise", "w", "w halfway", "V", "V halfway")
+COLUMNS = ("gap", "gap as spent", "overspend", "noise", "w", "w halfway", "V", "V halfway")
 TINY = {"iterations": 10, "scouting": 5}
 
 
@@ -38,6 +39,7 @@ def errors(judge: Judge, solution: Solution, start: Start, budget: float) -> lis
     points = zip(states.tolist(), solution.value(t, states, left).tolist(), left.tolist(), strict=True)
     return [
         score.gap,
+        score.gap_as_spent,
         score.overspend,
         score.noise,
         judge.boundary_error(solution.boundary, [start]),
@@ -53,7 +55,7 @@ def report_case(name: str, solves: Solves, tiny: bool) -> None:
     for effort, solution, seconds in solves(judge.problem):
         try:
             worst = np.max([errors(judge, solution, *point) for point in points[-1 if tiny else 0 :]], 0)
-            print(line([name, effort, *(f"{figure:.3f}" for figure in worst), seconds]), flush=True)
+            print(line([name, effort, *(f"{figure:.4f}" for figure in worst), seconds]), flush=True)
         except InfeasibleBudget as refusal:
             print(line([name, effort, f"refused a feasible budget: {refusal}"]), flush=True)
 

@@ -31,6 +31,8 @@ PATHS = 16384
 class Score:
     gap: float
     """The share of both spans by which the policy must improve to reach the frontier."""
+    gap_as_spent: float
+    """The same at the cost that was spent. Noise moves a point along the frontier, so this has far less."""
     overspend: float
     noise: float
     """The standard error of the cost."""
@@ -112,6 +114,7 @@ class Judge(ABC):
         reward, cost = totals.mean(0).tolist()
         return Score(
             gap=self.distance(start, reward, max(cost, budget)),
+            gap_as_spent=self.distance(start, reward, cost),
             overspend=100 * max(cost - budget, 0) / self.cost_span,
             noise=100 * float(totals[:, 1].std()) / math.sqrt(self.paths) / self.cost_span,
             halfway=halfway.numpy(),

@@ -62,7 +62,7 @@ def pool(model: Model, network: Network, lesson: Lesson, draws: Draws, paths: in
     distance = seen.standard[: model.states].square().mean(0)
     weight = 1 / (1 + distance / 4 + (distance / 20) ** 3) / size
     objective = scales.balanced(alpha).T.contiguous()
-    fitted = mixes(lesson, scales, objective) * weight.where(date > dates[0], START_WEIGHT * weight).sqrt()
+    fitted = mixes(lesson, scales, objective) * weight.where(date > 0, START_WEIGHT * weight).sqrt()
     pinned, edge = (alpha == 1) & bool(lesson.edge), torch.zeros_like(objective)
     if lesson.edge and pinned.any():
         edge[:, pinned] = lesson.edge(date[pinned], x[pinned]).T

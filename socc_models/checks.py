@@ -64,7 +64,8 @@ def jumps(function: Function, points: Tensor) -> bool:
     """Whether the function jumps between some pair of points: halving the pair does not halve the step."""
     left, right = points, points.roll(1, 0)
     at_left, at_right = function(left), function(right)
-    visible = 1e-2 * (at_left - at_right).abs() + 1e-3 * at_left.std() + 1e-5 * at_left.abs()
+    spread = at_left[at_left.isfinite()].std()  # some points may lie outside the function's domain
+    visible = 1e-2 * (at_left - at_right).abs() + 1e-3 * spread + 1e-5 * at_left.abs()
     for _ in range(20):
         middle = (left + right) / 2
         at_middle = function(middle)

@@ -18,10 +18,15 @@ MOST_DATES = 32  # of one path in a batch; with more steps, a date stands for a 
 
 
 def date_blocks(model: Model) -> list[int]:
-    """The steps in each block. The last step is alone: only it meets the kinks of F and G unsmoothed."""
-    blocks = min(model.steps, MOST_DATES) - 1
-    edges = [block * (model.steps - 1) // max(blocks, 1) for block in range(blocks + 1)]
-    return [end - start for start, end in pairwise(edges)] + [1]
+    """The steps in each block.
+
+    The first step is alone, since users ask about it most. So is the last, which meets F and G unsmoothed.
+    """
+    if model.steps <= MOST_DATES:
+        return [1] * model.steps
+    inner = MOST_DATES - 2
+    edges = [block * (model.steps - 2) // inner for block in range(inner + 1)]
+    return [1, *(end - start for start, end in pairwise(edges)), 1]
 
 
 @torch.no_grad()

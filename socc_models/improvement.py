@@ -13,7 +13,9 @@ from socc_models.networks import Network
 from socc_models.samples import Draws
 
 LEASH = 3.0  # spreads outside its set beyond which a raw control is pulled back
-TIE = 0.04  # a direction is a tie if it moves the cost by less than this share of what it moves the reward
+# A direction is a tie if it moves the cost by less than a share of what it moves the reward: the first
+# where g and G give the cost exactly, and the second where the critic's error blurs it.
+EXACT_TIE, TIE = 1e-4, 0.04
 
 
 def policy_loss(
@@ -63,10 +65,15 @@ def find_ties(model: Model, network: Network, batch: Batch, draws: Draws) -> Ten
     with torch.no_grad():
         u = network.actor.read(model, batch.seen)
     u = model.controls.project(u + spread * draws.normal(*u.shape)).requires_grad_()
-    ahead = look_ahead(model, network.critic, batch.date, batch.x, u, batch.alpha, draws).total
-    slopes = [
-        (slope(ahead, u, mix[:, None]) * spread).double() for mix in torch.diag(1 / network.scales.span)
-    ]
-    on_cost, directions = torch.linalg.eigh(slopes[COST].T @ slopes[COST])
-    tied = directions[:, on_cost < TIE**2 * (slopes[REWARD] @ directions).square().sum(0)].to(u.dtype)
-    return spread[:, None] * (tied @ tied.T) / spread if tied.numel() else None
+
+    def slopes(date: Tensor) -> list[Tensor]:
+        ahead = look_ahead(model, network.critic, date, batch.x, u, batch.alpha, draws).total
+        mixes = torch.diag(1 / network.scales.span)
+        return [(slope(ahead, u, mix[:, None]) * spread).double() for mix in mixes]
+
+    (on_reward, on_cost), last = slopes(batch.date), torch.full_like(batch.date, model.steps - 1)
+    tied = torch.ones_like(on_cost[0]).diag()
+    for share, felt in ((EXACT_TIE, slopes(last)[COST]), (TIE, on_cost)):
+        sizes, turn = torch.linalg.eigh((felt @ tied).T @ (felt @ tied))
+        tied = (tied @ turn)[:, sizes < share**2 * (on_reward @ tied @ turn).square().sum(0)]
+    return spread[:, None] * (tied @ tied.T).to(spread) / spread if tied.numel() else None

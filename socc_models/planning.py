@@ -63,14 +63,9 @@ def make_plan(solution: Solution, start: Tensor, budget: float, guess: PlanKey, 
     foreseen = solution.networks["control"].critic(solution.model, x.new_zeros(1), x, x.new_full((1,), alpha))
     unspent = 0.0 if spent else budget - cost
     key = PlanKey(alpha, guess.threshold, budget - unspent - float(foreseen[0, COST]), unspent)
-    return Plan(
-        solution,
-        key,
-        start,
-        budget,
-        spent or lowest > 0,
-        simulate(alpha, max(paths // 3, 64), "test", "plan"),
-    )
+    # Where the cost is still rising at the last alpha trained, a bolder policy would use what is unspent.
+    binding = spent or (lowest > 0 and pilot(lowest).mean - pilot(floor).mean > TOLERANCE * span)
+    return Plan(solution, key, start, budget, binding, simulate(alpha, max(paths // 3, 64), "test", "plan"))
 
 
 def find_root(excess: Callable[[float], float], alpha: float, lowest: float, within: float) -> float:

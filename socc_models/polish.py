@@ -29,9 +29,10 @@ PATHS, JUDGING_PATHS = 320, 1024
 TRIALS, FULL = ((0.02, 1e-3, 1e-4), (0.06, 2e-3, 1e-3)), (0.6, 4e-3)
 
 
-def polish(job: Job, network: Network, shares: Shares) -> Network:
+def polish(job: Job, network: Network, lesson: Lesson) -> Network:
     if network.scales.jumps:  # paths do not feel a jump
         return network
+    shares = lesson.shares
 
     def attempt(start: Network, share: float, rate: float, rival: Network, least: float) -> Network | None:
         candidate = replace(start.copy(start.scales), history=start.history)
@@ -50,7 +51,7 @@ def polish(job: Job, network: Network, shares: Shares) -> Network:
     refit = replace(
         job, settings=job.settings | {"iterations": job.settings["iterations"] // 4 + 1}, progress=None
     )
-    return replace(best, critic=fit(refit, Lesson(shares, shake=0.1), best, best.critic).critic)
+    return replace(best, critic=fit(refit, replace(lesson, shake=0.1), best, best.critic).critic)
 
 
 @torch.enable_grad()

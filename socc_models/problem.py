@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from socc_models.constant import Constant
 from socc_models.errors import ProblemError
 from socc_models.limits import CVaR, Limit, refuse_several
 from socc_models.sets import Box, Simplex, as_floats
@@ -79,7 +80,11 @@ class Problem:
             raise ProblemError(f"initial must be a Box or a sampler (n, generator), got {self.initial!r}")
         given: object = self.diffusion
         if isinstance(given, Tensor | np.ndarray | list):
-            object.__setattr__(self, "diffusion", lambda t, x, u: given)
+            try:
+                matrix = Constant(given)
+            except (TypeError, ValueError) as error:
+                raise ProblemError(f"diffusion must be a function or a matrix of numbers: {error}") from error
+            object.__setattr__(self, "diffusion", lambda t, x, u: matrix.to(x))
         self._check_functions()
         check_size("steps", self.steps)
         check_size("controls", self.controls.size)

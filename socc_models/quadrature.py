@@ -19,7 +19,7 @@ from torch.nn.functional import normalize
 from socc_models.model import REAL, diffuse
 from socc_models.samples import Draws
 
-RULES = 4096
+RULES, STENCIL = 4096, 16
 DOMINANT = 0.7  # the share of the noise's variance from which one direction counts as most of it
 
 
@@ -37,6 +37,15 @@ def rules(dimensions: int, device: torch.device) -> Tensor:
     nodes = (dimensions * torch.stack([inner, outer])).sqrt()
     weights = torch.stack([outer - 1, 1 - inner]) / (outer - inner) / 2
     return torch.cat([nodes, -nodes, weights, weights]).to(device, REAL)
+
+
+@cache
+def stencil(noises: int, device: torch.device) -> Tensor:
+    """Fixed points of equal weight, (STENCIL, noises): each noise meets every quantile, in its own order."""
+    generator, half = torch.Generator("cpu").manual_seed(0), STENCIL // 2
+    order, sides = torch.rand(2, half, noises, generator=generator, device="cpu")
+    points = torch.special.ndtri((order.argsort(0) + 0.5) / STENCIL) * (sides - 0.5).sign()
+    return torch.cat([points, -points]).to(device, REAL)
 
 
 def landings(

@@ -48,6 +48,14 @@ def draw_set(model: Model, seed: int) -> PathSet:
     return PathSet(draw_starts(model.problem, paths, seed).numpy(), increments)
 
 
+def with_enough_starts(model: Model, paths: PathSet, seed: int) -> PathSet:
+    """A set of long paths holds few, and their starts alone would not cover `initial`."""
+    if len(paths.starts) == MOST_PATHS:
+        return paths
+    more = draw_starts(model.problem, MOST_PATHS - len(paths.starts), derive_seed(seed, "starts"))
+    return PathSet(np.concatenate([paths.starts, more.numpy()]), paths.increments)
+
+
 class Draws:
     """A seeded stream of paths from one set: its increments, re-paired at random, of either sign."""
 

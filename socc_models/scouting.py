@@ -97,7 +97,7 @@ def first_guess(job: Job) -> Scales:
         spread = spread / 3
     seen, thresholds = wander(spread), spread.new_zeros(2)
     if model.cvar:
-        thresholds = threshold_range(model, seen.final)
+        thresholds = threshold_range(model, x, seen.final)
         x[:, -1] = thresholds[0].lerp(thresholds[1], draws.uniform(n))
         seen = wander(spread)
     span = spread_of(seen.totals)
@@ -137,7 +137,8 @@ def rescale(job: Job, network: Network) -> tuple[Scales, bool]:
     new = replace(new, jumps=tuple(sorted({*scales.jumps, *new.jumps})))
     if model.cvar:
         # The range only grows: a policy takes risks right up to any threshold, and so confirms it.
-        ends = [scales.threshold_range, *(threshold_range(model, final) for final in seen.final.split(PATHS))]
+        ends = [scales.threshold_range]
+        ends += [threshold_range(model, x[:PATHS], final) for final in seen.final.split(PATHS)]
         new = replace(new, threshold_range=torch.stack(torch.cat(ends).aminmax()))
     else:
         added = (totals - model.terminal(x)).abs().quantile(0.75, 0).to(REAL)

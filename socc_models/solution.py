@@ -13,7 +13,7 @@ from torch import Tensor
 from socc_models.errors import ProblemError
 from socc_models.exploration import begin
 from socc_models.identity import check_same_problem, save_identity
-from socc_models.model import COST, REAL, Model, pick_device
+from socc_models.model import COST, REAL, REWARD, Model, pick_device
 from socc_models.networks import Network
 from socc_models.plan import FixedPolicy, Plan, PlanKey
 from socc_models.planning import make_plan
@@ -59,12 +59,12 @@ class Solution:
     @torch.no_grad()
     def boundary(self, t: float, x: Numbers) -> Tensor:
         """Step 2: w, the least budget that can be met, (n,)."""
-        return self._edge(*self._point(t, x))[:, COST]
+        return self._edge(*self._point(t, x), COST)
 
     @torch.no_grad()
     def boundary_value(self, t: float, x: Numbers) -> Tensor:
         """Step 3: the best reward at p = w, (n,)."""
-        return self._edge(*self._point(t, x))[:, 0]
+        return self._edge(*self._point(t, x), REWARD)
 
     @torch.no_grad()
     def control(self, t: float, x: Numbers, p: Numbers) -> tuple[Tensor, Tensor]:
@@ -168,21 +168,22 @@ class Solution:
         tight = begin(self.model, self.networks["value"], cheapest[:, :-1], boldest, date)
         slack = self.networks["value"].critic(self.model, date, tight, boldest)[:, COST] <= p
         best = tight.where(slack[:, None], best)
-        least = self._edge(date, best)[:, COST].maximum(self._edge(date, cheapest)[:, COST])
+        least = self._edge(date, best, COST).maximum(self._edge(date, cheapest, COST))
         return best.where((p > least)[:, None], cheapest)
 
-    def _edge(self, date: Tensor, x: Tensor) -> Tensor:
+    def _edge(self, date: Tensor, x: Tensor, column: int | slice = slice(None)) -> Tensor:
+        """(B, w), or one of them."""
         nets = self.networks
         ends = in_chunks(
             partial(boundary_value.edge, self.model, nets["boundary"], nets["boundary_value"]), date, x
-        )
+        )[:, column]
         if ends.isnan().any():
             self.model.blame(date, x)
         return ends
 
     def _alpha(self, date: Tensor, x: Tensor, p: Tensor) -> Tensor:
         invert = partial(control.alpha_for, self.model, self.networks["control"])
-        return in_chunks(invert, date, x, p.to(REAL), self._edge(date, x)[:, COST], size=256)
+        return in_chunks(invert, date, x, p.to(REAL), self._edge(date, x, COST), size=256)
 
     def _value(self, date: Tensor, x: Tensor, p: Tensor, ends: Tensor) -> Tensor:
         return in_chunks(partial(value.value, self.model, self.networks["value"]), date, x, p, ends, size=256)

@@ -14,7 +14,7 @@ from socc_models.model import Model, pick_device
 from socc_models.networks import Network
 from socc_models.problem import Problem
 from socc_models.replay import batch_for_card, cuda_graph
-from socc_models.samples import Draws, draw_samples
+from socc_models.samples import Draws, draw_samples, with_enough_starts
 from socc_models.settings import Settings, stage_settings
 from socc_models.solution import NETWORKS, Solution
 from socc_models.steps import boundary, boundary_control, boundary_value, control, value
@@ -59,7 +59,8 @@ def run_stage(
         from socc_models.evaluation import evaluate
 
         return evaluate(Solution(problem, networks, upstream["samples"], device), settings, progress)
-    draws = Draws(upstream["samples"].training, model.device).seeded(settings["seed"], name)
+    paths = with_enough_starts(model, upstream["samples"].training, settings["seed"])
+    draws = Draws(paths, model.device).seeded(settings["seed"], name)
     job = Job(model, draws, settings, progress)
     if settings["cuda"] == "graph" and model.device.type == "cuda":
         card = torch.cuda.get_device_properties(model.device)

@@ -89,10 +89,14 @@ def find_jumps(model: Model, seen: Survey) -> tuple[str, ...]:
     return tuple(found)
 
 
-def threshold_range(model: Model, final: Tensor) -> Tensor:
-    """From the median loss to well past the value at risk, on these paths."""
+def threshold_range(model: Model, starts: Tensor, final: Tensor) -> Tensor:
+    """From the best start's median loss to well past the worst start's value at risk, on these paths."""
     assert model.cvar is not None
-    losses = model.call("cost", final[:, : model.visible])
-    median, at_risk = losses.quantile(losses.new_tensor([0.5, max(model.cvar.level, 0.6)]))
-    lowest = median.minimum(losses.quantile(model.cvar.level))
-    return torch.stack([lowest, at_risk + 0.3 * (at_risk - median)])
+    at_first, at_last = (model.call("cost", x[:, : model.visible]) for x in (starts, final))
+    levels = at_last.new_tensor([min(model.cvar.level, 0.5), 0.5, max(model.cvar.level, 0.6)])
+    # A fund keeps all of its lead at the start, and a state that reverts to a mean little of it.
+    lead = at_first - at_first.mean()
+    kept = (lead * (at_last - at_last.mean())).sum() / lead.square().sum()
+    lead = lead * kept.nan_to_num(0, 0, 0) * (lead.std() > 1e-5 * at_first.abs().mean())
+    lowest, median, at_risk = (at_last - lead).quantile(levels)
+    return torch.stack([lead.min() + lowest, lead.max() + at_risk + 0.3 * (at_risk - median)])

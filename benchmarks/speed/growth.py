@@ -14,7 +14,7 @@ import torch
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.tables import Row
 from socc_models import Box, Problem, solve
-from socc_models.catalogue.model import Constant
+from socc_models.constant import Constant
 from socc_models.evaluation import evaluate
 from socc_models.settings import stage_settings
 

@@ -15,7 +15,7 @@ from benchmarks.speed.bench import Bench, Result
 from benchmarks.speed.plain import euler
 from benchmarks.tables import Row
 from socc_models import Box, Estimate, Problem, Solution, solve
-from socc_models.catalogue.model import Constant
+from socc_models.constant import Constant
 
 DIMENSION, STEPS, EXACT = 100, 20, 4.5902
 # Steps 3 to 5 play no part in w or in the least-cost control.

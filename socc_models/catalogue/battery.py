@@ -16,8 +16,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from socc_models.catalogue.model import Constant, Model
+from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import NonNegative, Positive, Steps
+from socc_models.constant import Constant
 from socc_models.problem import Problem
 from socc_models.sets import Box
 

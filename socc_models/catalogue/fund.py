@@ -15,9 +15,9 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from socc_models.catalogue.market import Market, Returns
-from socc_models.catalogue.model import Constant
 from socc_models.catalogue.parameters import Listed, Ordered, Positive, Rate, RiskAversion, Steps, Years
 from socc_models.catalogue.utility import power_utility
+from socc_models.constant import Constant
 from socc_models.limits import ExpectedShortfall
 from socc_models.problem import Problem, Transition
 from socc_models.sets import Box, Simplex

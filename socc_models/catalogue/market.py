@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from socc_models.catalogue.model import Constant, Model
+from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Positive, Rate, Volatility
+from socc_models.constant import Constant
 
 MAX_ASSETS = 200
 ROUNDING = 1e-6

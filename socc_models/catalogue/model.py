@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
-import torch
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 from torch import Tensor
 
@@ -75,20 +74,6 @@ class Model(BaseModel):
             raise ProblemError(f"start = {self.start}: expected one number for each of {', '.join(names)}")
         changes |= self.model_dump(include={"name", "start", "budget", "max_budget"}, exclude_none=True)
         return replace(usual, **changes)
-
-
-class Constant:
-    """A model's constant, whatever torch's defaults are. It is copied to each device only once."""
-
-    def __init__(self, values: object) -> None:
-        self._values = torch.tensor(values, dtype=torch.float32, device="cpu")
-        self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
-
-    def to(self, like: Tensor) -> Tensor:
-        key = like.device, like.dtype
-        if key not in self._copies:
-            self._copies[key] = self._values.to(like)
-        return self._copies[key]
 
 
 def _inside(point: Sequence[float], region: object) -> bool:

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from socc_models.catalogue.model import Constant, Model
+from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Ordered, Positive, Steps
+from socc_models.constant import Constant
 from socc_models.problem import MAX_SIZE, Problem
 from socc_models.sets import Box
 

@@ -93,6 +93,11 @@ def warnings(found: Evaluation) -> list[str]:
         said.append(
             "The budget was met on calibration paths only. Try a slightly larger one, or another seed."
         )
+    if found.plan and found.plan.binding and found.key.unspent:
+        said.append(
+            f"The plan leaves {plain(found.key.unspent, 3)} of the budget unspent, since no bolder policy "
+            "was trained. Solve again with a larger max_budget."
+        )
     constant = found.constant
     if constant and constant.meets_limit and constant.advantage.mean < -margin(found, constant.advantage):
         said.append(

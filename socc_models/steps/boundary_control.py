@@ -27,8 +27,8 @@ def near_boundary(draws: Draws, n: int) -> Tensor:
 
 
 def train(job: Job) -> Network:
-    network = improve(job, Lesson(near_boundary, dither=1.0), scout(job))
-    return polish(job, network, near_boundary)
+    lesson = Lesson(near_boundary, dither=1.0)
+    return polish(job, improve(job, lesson, scout(job)), lesson)
 
 
 def least_cost_control(model: Model, network: Network, date: Tensor, x: Tensor) -> Tensor:

@@ -17,9 +17,10 @@ from torch import Tensor
 
 from socc_models.exploration import begin
 from socc_models.lesson import Lesson, whole_frontier
-from socc_models.model import COST, REAL, Model
+from socc_models.model import COST, REAL, Model, diffuse
 from socc_models.networks import Network
 from socc_models.polish import polish
+from socc_models.quadrature import stencil
 from socc_models.rollout import rollout
 from socc_models.steps.boundary_control import least_cost_control
 from socc_models.steps.boundary_value import edge
@@ -32,9 +33,7 @@ REACH_PATHS = 8192
 
 def train(job: Job, boundary_control: Network, boundary: Network, boundary_value: Network) -> Network:
     lesson = Lesson(whole_frontier, edge=partial(edge, job.model, boundary, boundary_value), dither=0.5)
-    network = polish(
-        job, improve(job, lesson, boundary_control.copy(boundary_control.scales)), whole_frontier
-    )
+    network = polish(job, improve(job, lesson, boundary_control.copy(boundary_control.scales)), lesson)
     network.reach, network.plan_paths = reach(job, network), job.settings["plan_paths"]
     return network
 
@@ -75,10 +74,8 @@ def alpha_for(
 def integrand(model: Model, network: Network, date: Tensor, x: Tensor, u: Tensor, alpha: Tensor) -> Tensor:
     """a = sigma' D_x C, (n, m), with the slope averaged over where the step may land."""
     mean, sigma = model.motion(date, x, u)
-    spread = sigma.square().sum(-1).sqrt() * sigma.sum(-1).sign() * model.dt**0.5
-    count = 16 if network.scales.jumps else 4
-    nodes = torch.special.ndtri((torch.arange(count, dtype=REAL, device=x.device) + 0.5) / count)
-    lands = (mean + nodes[:, None, None] * spread).detach().requires_grad_()
+    shocks = diffuse(sigma, stencil(model.noises, x.device)[:, None].expand(-1, len(x), -1))
+    lands = mean.add(shocks, alpha=model.dt**0.5).detach().requires_grad_()
     (slope,) = torch.autograd.grad(network.critic(model, date + 1, lands, alpha)[..., COST].sum(), lands)
     loading: Tensor = (slope.nan_to_num().mean(0)[..., None] * sigma.detach()).sum(1)
     return loading

@@ -12,8 +12,23 @@ import torch
 from solver_cases import BRIEF, TINY, effort_problem
 
 from benchmarks.references import cvar_on_grid, stretched_grid
-from socc_models import Box, CVaR, InfeasibleBudget, ProblemError, Solution, TrainingError, solve
+from socc_models import (
+    Box,
+    CVaR,
+    ExpectedShortfall,
+    InfeasibleBudget,
+    ProblemError,
+    Solution,
+    TrainingError,
+    solve,
+)
+from socc_models.batches import batches
 from socc_models.catalogue import fund
+from socc_models.checks import jumps
+from socc_models.improvement import find_ties
+from socc_models.lesson import Lesson, whole_frontier
+from socc_models.model import Model
+from socc_models.samples import draw_set, with_enough_starts
 
 
 def brief(**changes):
@@ -178,6 +193,7 @@ def test_queries_answer_where_the_reward_is_undefined():
     solution = solve(problem, settings=TINY, device="cpu")
     answers = solution.boundary(0.5, [[-1.0]]), *solution.control(0.875, [[-1.0]], 1.0)
     assert all(answer.isfinite().all() for answer in answers)
+    assert float(solution.boundary(1.0, [[-1.0]])) == 0
 
 
 def test_one_step_with_a_jump_and_a_fixed_control():
@@ -197,3 +213,79 @@ def test_no_noise_and_a_constant_cost():
     )
     plan = solve(problem, settings=BRIEF, device="cpu").plan([0.0], 0.3)
     assert (plan.reward.mean, plan.cost.mean) == pytest.approx((2, 0.3), rel=0.005)
+
+
+def test_the_least_cvar_is_cash_from_every_start():
+    problem = fund(limit=CVaR(0.9, reference=1.0), wealth=[0.5, 2.0], steps=4)
+    solution, starts = solve(problem, effort="quick", device="cpu"), torch.tensor([[0.55], [1.0], [1.95]])
+    torch.testing.assert_close(solution.boundary(0.0, starts), 1 - starts[:, 0], atol=0.04, rtol=0)
+    assert solution.plan([1.95], -0.7).reward.mean > 2.0
+
+
+def ties_in(solution):
+    model, network, draws = solution.model, solution.networks["control"], solution.draws("test").seeded(0, "")
+    return find_ties(model, network, next(batches(model, network, Lesson(whole_frontier), draws, 512)), draws)
+
+
+def test_a_cheap_control_is_no_tie():
+    """With g = u0^2 + u1^2 / 200, doing nothing is the only control of least cost."""
+    solution = brief(
+        controls=Box([-2.0, -2.0], [2.0, 2.0]),
+        drift=lambda t, x, u: u.sum(1),
+        running_cost=lambda t, x, u: u[:, 0] ** 2 + u[:, 1] ** 2 / 200,
+    )
+    assert ties_in(solution) is None
+
+
+def test_a_free_control_is_a_tie(tracking):
+    torch.testing.assert_close(ties_in(tracking), torch.tensor([[0.0, 0.0], [0.0, 1.0]]), atol=1e-3, rtol=0)
+
+
+def test_a_start_that_cannot_spend_the_budget_finds_it_slack():
+    """The second state is the price of effort: at 0.01, full effort costs 0.04."""
+    solution = brief(
+        initial=Box([0.0, 0.01], [0.0, 1.0]),
+        drift=lambda t, x, u: u * x.new_tensor([1, 0]),
+        diffusion=[[0.2], [0.0]],
+        running_cost=lambda t, x, u: x[:, 1] * u[:, 0] ** 2,
+        max_budget=0.2,
+    )
+    plan = solution.plan([0.0, 0.01], 0.2)
+    assert (plan.reward.mean, plan.cost.mean) == pytest.approx((2, 0.04), rel=0.01)
+    assert (plan.binding, plan.shadow_price) == (False, 0)
+
+
+def test_a_limit_that_paths_hardly_reach():
+    money = 1e6
+    problem = fund(limit=ExpectedShortfall(0.15 * money), wealth=[0.9 * money, 1.2 * money], start=[money])
+    plan = solve(problem, settings=BRIEF, device="cpu").plan([money], 0.01 * money)
+    assert plan.reward.mean == pytest.approx(money * (1 + 0.06 * 1.5 / 12) ** 24, rel=0.002)
+
+
+def test_a_jump_is_found_beside_points_where_the_function_is_undefined():
+    points = torch.linspace(-1, 3, 40)[:, None]
+    assert jumps(lambda x: x[:, 0].sqrt() + (x[:, 0] > 1.2), points)
+    assert not jumps(lambda x: x[:, 0].log1p(), points - 0.5)
+
+
+def test_the_integrand_feels_noises_of_opposite_sign():
+    problem = effort_problem(
+        steps=1,
+        controls=Box([0.0], [0.0]),
+        diffusion=[[0.2, -0.2]],
+        cost=lambda x: x[:, 0].relu(),
+        running_cost=None,
+    )
+    _, a = solve(problem, settings=TINY, device="cpu").control(0.0, [[0.05]], 1.0)
+    above = 0.5 * math.erfc(-0.05 / 0.4)
+    assert a[0].tolist() == pytest.approx([0.2 * above, -0.2 * above], abs=0.03)
+
+
+def test_long_noisy_paths_still_train_on_many_starts():
+    model = Model(
+        effort_problem(steps=2000, initial=Box(0.0, 1.0), diffusion=[[0.02] * 100]), torch.device("cpu")
+    )
+    stored = draw_set(model, seed=0)
+    starts = with_enough_starts(model, stored, seed=0).starts
+    assert len(stored.starts) < 100
+    assert np.diff(np.sort(np.r_[0, starts[:, 0], 1])).max() < 0.002
