@@ -1,4 +1,4 @@
-"""The solver's errors on problems that it was not designed around, in percent of the frontier's spans.
+"""The solver's errors against grid solutions, in percent of the frontier's spans.
 
 Each is the worst over two starts and three budgets. "halfway" is a root mean square over the states that a
 plan reaches at the middle date, and "noise" is the judge's standard error in the cost. "gap" counts unspent

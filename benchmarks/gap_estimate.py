@@ -37,8 +37,9 @@ def by_riccati(model: Regulator, start: list[float], multiplier: float) -> tuple
     return reward.item(), cost.item()
 
 
-def by_grid(problem: Problem, start: list[float], multiplier: float) -> tuple[float, float]:
-    grid = solve_on_grid(problem, stretched_grid(0.01, 8, 1.05, 0.15), [max(multiplier, 1e-6)], controls=61)
+def by_grid(problem: Problem, floor: float, start: list[float], multiplier: float) -> tuple[float, float]:
+    states = stretched_grid(0.01, 8, floor, 0.03, 401)
+    grid = solve_on_grid(problem, states, [max(multiplier, 1e-6)], controls=181)
     reward, cost = (
         float(np.interp(start[0], grid.states, table[0, :, 1])) for table in (grid.reward, grid.cost)
     )
@@ -53,8 +54,8 @@ def cases() -> dict[str, tuple[Problem, Optimum]]:
             regulator(dimension=20),
             partial(by_riccati, Regulator.checked(dimension=20)),
         ),
-        "fund": (fund(), partial(by_grid, fund())),
-        "fund, probability limit": (chance, partial(by_grid, chance)),
+        "fund": (fund(), partial(by_grid, fund(), 1.1)),
+        "fund, probability limit": (chance, partial(by_grid, chance, 0.95)),
     }
 
 

@@ -1,4 +1,4 @@
-"""Problems unlike the catalogue's, each with one state and one control, so that a grid is their reference."""
+"""The fund, and four problems unlike the catalogue's. With one state and one control, a grid solves each."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from benchmarks.judge import PATHS, GridJudge
 from benchmarks.references import Array, solve_on_grid, stretched_grid
-from socc_models import Box, Problem
+from socc_models import Box, Problem, catalogue
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,18 @@ class Case:
     starts: list[float]
     states: Array
     multipliers: Array
+    controls: int = 181
 
     def judge(self, tiny: bool = False) -> GridJudge:
-        thinning, controls, paths = (4, 13, 512) if tiny else (1, 61, PATHS)
+        thinning, controls, paths = (4, 13, 512) if tiny else (1, self.controls, PATHS)
         states, multipliers = self.states[::thinning].copy(), self.multipliers[::thinning]
         grid = solve_on_grid(self.problem, states, multipliers, controls)
         return GridJudge(self.problem, grid, [[start] for start in self.starts], paths)
+
+
+def fund() -> Case:
+    states = stretched_grid(0.01, 8, 1.1, 0.03, 401)  # cautious paths come to rest just above the floor
+    return Case(catalogue.fund(), [1.0, 0.95], states, np.geomspace(0.1, 300, 61))
 
 
 def harvest() -> Case:
@@ -67,7 +73,8 @@ def reinsurance() -> Case:
         reward=lambda x: x[:, 0],
         cost=lambda x: (x[:, 0] <= 0).to(x),
     )
-    return Case(problem, [1.0, 0.7], stretched_grid(-1, 8, 0, 0.3, 281), np.geomspace(0.03, 1e3, 55))
+    states = stretched_grid(-1, 8, 0, 0.3, 281)
+    return Case(problem, [1.0, 0.7], states, np.geomspace(0.03, 1e3, 55), controls=61)
 
 
 def inventory(unit: float = 1e-4, price: float = 0.01) -> Case:
@@ -110,6 +117,7 @@ def double_well() -> Case:
 
 
 CASES: dict[str, Callable[[], Case]] = {
+    "fund": fund,
     "harvest": harvest,
     "reinsurance": reinsurance,
     "inventory": inventory,

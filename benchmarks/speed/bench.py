@@ -12,8 +12,7 @@ import torch
 
 from benchmarks.accuracy import TINY
 from benchmarks.judge import PATHS, Judge, RiccatiJudge, Start
-from benchmarks.problems import Case
-from benchmarks.references import stretched_grid
+from benchmarks.problems import CASES
 from benchmarks.tables import Row
 from socc_models import Solution, solve
 from socc_models.catalogue import fund
@@ -64,8 +63,7 @@ class Bench:
             starts = [[1.0, 1.0], [0.7, 1.3]]
             self.judges[name] = RiccatiJudge(Regulator.checked(), starts, 512 if self.tiny else PATHS)
         elif name not in self.judges:
-            states, multipliers = stretched_grid(0.01, 8, 1.05, 0.15), np.geomspace(0.1, 300, 61)
-            self.judges[name] = Case(fund(), [1.0, 0.95], states, multipliers).judge(self.tiny)
+            self.judges[name] = CASES[name]().judge(self.tiny)
         return self.judges[name]
 
     def solved(self, name: str, effort: str) -> tuple[Solution, float]:
