@@ -65,7 +65,7 @@ def test_exported_paths_add_up(fund_evaluation):
 
 
 def test_a_well_trained_run_has_a_small_gap_and_is_estimated_to(fund_solution, fund_evaluation):
-    truth = true_gap(fund_solution, fund_evaluation, partial(by_grid, fund_solution.problem))
+    truth = true_gap(fund_solution, fund_evaluation, partial(by_grid, fund_solution.problem, 1.1))
     assert truth.mean < 0.01
     assert fund_evaluation.gap.mean == pytest.approx(truth.mean, abs=0.004)
     assert all(residual.euler < 0.2 for residual in fund_evaluation.residuals.values())
