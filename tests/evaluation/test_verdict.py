@@ -62,6 +62,12 @@ def test_a_budget_past_the_frontier_is_slack(evaluated, fund_solution):
     assert reported == sorted(reported) and reported[-1][0] == reported[-1][1]
 
 
+def test_a_binding_plan_that_leaves_budget_unspent_says_so(fund_evaluation):
+    short = replace(fund_evaluation, key=fund_evaluation.key._replace(unspent=0.0123))
+    (added,) = set(short.summary()["warnings"]) - set(fund_evaluation.summary()["warnings"])
+    assert "0.0123" in added and "larger max_budget" in added
+
+
 def test_a_start_outside_the_solved_range_is_refused(evaluated, fund_solution):
     with pytest.raises(ProblemError, match=r"outside the range solved, \[0.9, 1.2\]"):
         evaluated(fund_solution, start=[5.0])
