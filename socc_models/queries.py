@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,10 @@ from socc_models.model import REAL, Model
 
 Numbers = Any  # a float, a list, an array or a tensor
 ROWS_AT_ONCE = 1024
+
+# Until it has freed a block this large, glibc gives each chunk's memory back to the system, and the page
+# faults can double a query's time (see M_MMAP_THRESHOLD in mallopt(3)).
+np.empty(2**24, np.uint8)
 
 
 def as_tensor(model: Model, name: str, given: Numbers) -> Tensor:
