@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/socc solve fund
 
 test: lint types
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
