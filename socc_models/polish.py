@@ -7,7 +7,6 @@ than the critic's, so short trials decide: the policy keeps only what simulation
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -19,14 +18,15 @@ from socc_models.errors import TrainingError
 from socc_models.exploration import begin, date_blocks
 from socc_models.lesson import Lesson, Shares
 from socc_models.networks import Network
-from socc_models.rollout import earned, rollout
+from socc_models.rollout import Act, rollout
 from socc_models.soap import Soap
 from socc_models.training import Job, fit
 
 PATHS, JUDGING_PATHS = 320, 1024
 # A round's share of the stage's iterations and its rate; for a trial, also the gain in the objective's
-# usual size without which the full round is not worth its time.
+# usual size without which polishing ends there.
 TRIALS, FULL = ((0.02, 1e-3, 1e-4), (0.06, 2e-3, 1e-3)), (0.6, 4e-3)
+WORTH_A_FULL_ROUND = 4e-3  # after a smaller gain in the trials, it adds little for its time
 
 
 def polish(job: Job, network: Network, lesson: Lesson) -> Network:
@@ -34,20 +34,22 @@ def polish(job: Job, network: Network, lesson: Lesson) -> Network:
         return network
     shares = lesson.shares
 
-    def attempt(start: Network, share: float, rate: float, rival: Network, least: float) -> Network | None:
+    def attempt(start: Network, share: float, rate: float, rival: Network) -> tuple[Network, float]:
         candidate = replace(start.copy(start.scales), history=start.history)
-        with suppress(TrainingError):  # coarse steps can be unstable where the problem's own are not
+        try:
             descend(job, candidate, shares, math.ceil(share * job.settings["iterations"]), rate)
-            if sure_gain(job, rival, candidate, shares) > least:
-                return candidate
-        return None
+            return candidate, sure_gain(job, rival, candidate, shares)
+        except TrainingError:  # coarse steps can be unstable where the problem's own are not
+            return candidate, -math.inf
 
     best = network
     for share, rate, worthwhile in TRIALS:
-        if not (better := attempt(best, share, rate, network, worthwhile)):
+        best, gain = attempt(best, share, rate, network)
+        if not gain > worthwhile:
             return network
-        best = better
-    best = attempt(best, *FULL, best, 0.0) or best
+    if gain > WORTH_A_FULL_ROUND:
+        polished, gain = attempt(best, *FULL, best)
+        best = polished if gain > 0 else best
     refit = replace(
         job, settings=job.settings | {"iterations": job.settings["iterations"] // 4 + 1}, progress=None
     )
@@ -59,13 +61,21 @@ def descend(job: Job, network: Network, shares: Shares, iterations: int, rate: f
     model, scales, optimiser = job.model, network.scales, Soap(dict.fromkeys(network.actor.parameters(), 1.0))
     for iteration in range(iterations):
         x, alpha = draw(job, network, shares, PATHS)
-        act = partial(network.actor, model, alpha=alpha)
-        steps = rollout(model, act, x, job.draws, strides=date_blocks(model), differentiable=True)
-        totals = torch.stack([earned(model, step) for step in steps]).sum(0)
+        totals = coarse_totals(job, partial(network.actor, model, alpha=alpha), x)
         if not totals.requires_grad:
             return
         gradients = torch.autograd.grad(totals, optimiser.weights, -scales.balanced(alpha) / PATHS)
         optimiser.step(gradients, optimiser.prepare(rate * (1 - iteration / iterations)))
+
+
+def coarse_totals(job: Job, act: Act, x: Tensor) -> Tensor:
+    """The (reward, cost) of a path from each start, a block of dates at a step. It is differentiable."""
+    model, strides = job.model, date_blocks(job.model)
+    steps = list(rollout(model, act, x, job.draws, strides=strides, differentiable=True))
+    # One call for all dates, since on so few paths an operation's overhead outweighs its work.
+    points = map(torch.cat, zip(*((step.date, step.x, step.u) for step in steps), strict=True))
+    running = x.new_tensor(strides) @ model.running(*points).view(len(steps), -1)
+    return running.view(-1, 2) + model.terminal(steps[-1].after)
 
 
 def sure_gain(job: Job, old: Network, new: Network, shares: Shares) -> float:

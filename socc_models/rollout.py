@@ -23,7 +23,6 @@ class Step:
     noise: Tensor
     """The Brownian increment, (n, m)."""
     after: Tensor
-    stride: int = 1
 
 
 def rollout(
@@ -49,7 +48,7 @@ def rollout(
             after = mean + diffuse(sigma, noise)
         if not after.sum().isfinite():
             model.blame(date, x, u)
-        yield Step(index, date, x, u, noise, after, stride)
+        yield Step(index, date, x, u, noise, after)
         x, index = after, index + stride
 
 
@@ -69,7 +68,7 @@ class Paths:
 
 def earned(model: Model, step: Step) -> Tensor:
     """The (n, 2) reward and cost of one step; the last step's include F and G."""
-    gain = model.running(step.date, step.x, step.u) * step.stride
+    gain = model.running(step.date, step.x, step.u)
     if not gain.sum().isfinite():
         model.blame(step.date, step.x, step.u)
     if step.index == model.steps - 1:
