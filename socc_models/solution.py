@@ -186,4 +186,4 @@ class Solution:
         return in_chunks(invert, date, x, p.to(REAL), self._edge(date, x, COST), size=256)
 
     def _value(self, date: Tensor, x: Tensor, p: Tensor, ends: Tensor) -> Tensor:
-        return in_chunks(partial(value.value, self.model, self.networks["value"]), date, x, p, ends, size=256)
+        return in_chunks(partial(value.value, self.model, self.networks["value"]), date, x, p, ends)

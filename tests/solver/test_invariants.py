@@ -14,6 +14,7 @@ from socc_models.control_sets import control_set
 from socc_models.model import Model
 from socc_models.quadrature import landings, rules
 from socc_models.samples import Draws, draw_samples
+from socc_models.steps.value import ladder
 from socc_models.storage import FORMAT_VERSION, load_network, write_tensors
 
 CPU = torch.device("cpu")
@@ -45,6 +46,13 @@ def test_value_starts_at_the_boundary_value_then_rises_concavely(tracking, t, x)
     assert (values.diff() >= -rounding).all()
     assert (values.diff(n=2) <= rounding).all()
     assert tracking.value(t, [x], least - 0.01 - 1e-4 * least.abs()) == -math.inf
+
+
+def test_the_spline_from_nodes_to_rungs_follows_a_smooth_curve():
+    nodes, rungs, spline = ladder(CPU)
+    torch.testing.assert_close(
+        spline @ (3 * nodes).double().sin(), (3 * rungs).double().sin(), atol=5e-4, rtol=0
+    )
 
 
 @given(x=states, slack=st.floats(0, 5))
