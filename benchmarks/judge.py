@@ -122,7 +122,7 @@ class Judge(ABC):
 
 
 class GridJudge(Judge):
-    """For one state and one noise."""
+    """For one state and one noise, or for independent copies of such a problem, averaged."""
 
     def __init__(
         self, problem: Problem, grid: GridSolution, starts: Sequence[Start], paths: int = PATHS
@@ -131,11 +131,11 @@ class GridJudge(Judge):
         super().__init__(problem, starts, paths)
 
     def frontier(self, x: Start, date: int = 0) -> tuple[Array, Array]:
-        return self.grid.frontier(x[0], date)
+        return self.grid.frontier(x, date)
 
     def surprise(self, start: Start, budget: float) -> Callable[[int, Array, Array, Array], Array]:
         grid = self.grid
-        spent = np.array([np.interp(start[0], grid.states, column) for column in grid.cost[0].T])
+        spent = np.array([np.interp(start, grid.states, column).mean() for column in grid.cost[0].T])
         rung = np.abs(spent - budget).argmin()
         states = torch.tensor(grid.states)
 
@@ -143,11 +143,17 @@ class GridJudge(Judge):
             # What is to go is a broken line, and so a straight one plus a call payoff at each bend.
             to_go = torch.tensor(np.stack([grid.reward[date, :, rung], grid.cost[date, :, rung]], 1))
             slopes = to_go.diff(dim=0) / states.diff()[:, None]
-            centre, deviation = torch.tensor(mean), torch.tensor(loadings).reshape(-1, 1)
-            shock, bends = deviation * torch.tensor(z), states[1:-1]
-            prices = call_prices(centre[:, 0], deviation[:, 0].square().expand(len(z)), bends)
-            profits = (centre + shock - bends).relu_().sub_(prices)
-            return (shock * slopes[0] + profits @ slopes.diff(dim=0)).numpy()
+            centres, deviations = torch.tensor(mean), torch.tensor(loadings).diagonal(dim1=-2, dim2=-1)
+            shocks, bends = deviations * torch.tensor(z), states[1:-1]
+            profits = torch.zeros(len(z), len(bends), dtype=states.dtype)
+            for centre, deviation, shock in zip(
+                centres.T, deviations.expand_as(shocks).T, shocks.T, strict=True
+            ):
+                profits += ((centre + shock)[:, None] - bends).relu_()
+                profits -= call_prices(centre, deviation.square(), bends)
+            return (shocks.sum(1, keepdim=True) * slopes[0] + profits @ slopes.diff(dim=0)).numpy() / z.shape[
+                1
+            ]
 
         return of_step
 

@@ -1,10 +1,12 @@
-"""The fund, and four problems unlike the catalogue's. With one state and one control, a grid solves each."""
+"""The fund, and problems unlike the catalogue's. A grid solves each: it has one state and one
+control, or is several copies of such a problem under one budget.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -22,12 +24,45 @@ class Case:
     states: Array
     multipliers: Array
     controls: int = 181
+    copies: int = 1
 
     def judge(self, tiny: bool = False) -> GridJudge:
         thinning, controls, paths = (4, 13, 512) if tiny else (1, self.controls, PATHS)
         states, multipliers = self.states[::thinning].copy(), self.multipliers[::thinning]
         grid = solve_on_grid(self.problem, states, multipliers, controls)
-        return GridJudge(self.problem, grid, [[start] for start in self.starts], paths)
+        if self.copies == 1:
+            return GridJudge(self.problem, grid, [[start] for start in self.starts], paths)
+        unlike = np.linspace(*self.starts, self.copies).tolist()
+        starts = [unlike, [self.starts[0]] * self.copies]
+        return GridJudge(side_by_side(self.problem, self.copies), grid, starts, paths // 4)
+
+
+def side_by_side(one: Problem, copies: int) -> Problem:
+    """Independent copies, with the mean of their rewards and of their costs. Only the budget joins them."""
+    assert isinstance(one.initial, Box) and isinstance(one.controls, Box) and callable(one.cost)
+
+    def each(function: Callable[..., Tensor], *point: Tensor) -> Tensor:
+        """(n, copies), at x or at (t, x, u)."""
+        rows = [part.reshape(-1, 1) if part.dim() == 2 else part.repeat_interleave(copies) for part in point]
+        return function(*rows).flatten().expand(len(rows[0])).reshape(-1, copies)
+
+    def mean(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return lambda *point: each(function, *point).mean(1)
+
+    def repeated(box: Box) -> Box:
+        return Box([*box.low] * copies, [*box.high] * copies)
+
+    return replace(
+        one,
+        initial=repeated(one.initial),
+        controls=repeated(one.controls),
+        drift=lambda t, x, u: each(one.drift, t, x, u),
+        diffusion=lambda t, x, u: each(one.diffusion, t, x, u).diag_embed(),
+        reward=mean(one.reward),
+        cost=mean(one.cost),
+        running_reward=one.running_reward and mean(one.running_reward),
+        running_cost=one.running_cost and mean(one.running_cost),
+    )
 
 
 def fund() -> Case:
@@ -122,4 +157,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "reinsurance": reinsurance,
     "inventory": inventory,
     "double-well": double_well,
+    "harvest-4": lambda: replace(harvest(), copies=4),
+    "inventory-12": lambda: replace(inventory(), copies=12),
+    "double-well-12": lambda: replace(double_well(), copies=12),
 }

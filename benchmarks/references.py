@@ -63,14 +63,14 @@ class GridSolution:
     reward: Array
     cost: Array
 
-    def frontier(self, x: float, date: int = 0) -> tuple[Array, Array]:
-        """Costs and rewards, from the least cost up.
+    def frontier(self, x: ArrayLike, date: int = 0) -> tuple[Array, Array]:
+        """Costs and rewards, from the least cost up; at several states, their means under one shared budget.
 
         A multiplier is the frontier's slope, so a parabola with those slopes joins each point to the next.
         """
         points = np.array(
             [
-                [np.interp(x, self.states, column) for column in table[date].T]
+                [np.interp(np.asarray(x, float), self.states, column).mean() for column in table[date].T]
                 for table in (self.cost, self.reward)
             ]
         )

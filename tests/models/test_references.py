@@ -6,6 +6,7 @@ import pytest
 import torch
 from scipy.stats import norm
 
+from benchmarks.problems import Case
 from benchmarks.references import (
     continuous_least_capital,
     cvar_on_grid,
@@ -122,3 +123,17 @@ def test_hedge_grid_falls_towards_the_continuous_bound_and_its_default_limit_bin
     assert usual.least_capital(1 - problem.budget) < math.exp(problem.start[0])
     # With no limit the share is Kelly's 2.5, and 5 (S / 100)^2.5 exp(-0.075) < 100 - S wherever S < 95.
     assert norm.cdf((math.log(0.95) - 0.08) / 0.2) > problem.budget
+
+
+def test_copies_share_one_budget():
+    """Two copies spend alike, so steady pushes of 0.2 and 0.6 fall short of sqrt(p) at their mean effort."""
+    judge = Case(STEERING, [0.0, 0.5], LINE, np.geomspace(0.1, 100, 61), copies=2).judge()
+    start, budget = judge.starts[0], 0.2
+    assert np.interp(budget, *judge.frontier(start)) == pytest.approx(0.25 + math.sqrt(budget), abs=5e-3)
+    even, uneven = (
+        judge.score(lambda t, x, pushes=pushes: x.new_tensor(pushes).expand_as(x), start, budget)
+        for pushes in ([math.sqrt(budget)] * 2, [0.2, 0.6])
+    )
+    assert even.error == pytest.approx(0, abs=0.05)
+    assert uneven.gap == pytest.approx(judge.distance(start, 0.25 + 0.4, budget), abs=1e-3)
+    assert uneven.gap > 0.5
