@@ -59,7 +59,7 @@ def pool(model: Model, network: Network, lesson: Lesson, draws: Draws, paths: in
     seen, later = encode(model, date, x, alpha), encode.moment(model.steps, date + 1, alpha)
 
     # Rare far states must not swamp the rest. A weight that depends on the state alone moves no optimum.
-    distance = seen.standard[: model.states].square().mean(0)
+    distance = seen.standard[-3 - model.states : -3].square().mean(0)
     weight = 1 / (1 + distance / 4 + (distance / 20) ** 3) / size
     objective = scales.balanced(alpha).T.contiguous()
     fitted = mixes(lesson, scales, objective) * weight.where(date > 0, START_WEIGHT * weight).sqrt()

@@ -21,6 +21,17 @@ WAVES = 6  # cosines of the date
 CONTEXT = 3 + WAVES
 SATURATION = 6.0  # spreads at which the hidden layers stop telling far states apart
 BLUR = 0.001  # the least half-width over which a jump is differenced, in spreads
+BENDS, MOST_BENDS = 48, 6  # for all the states, which bounds their cost, and for one
+
+
+def bends_for(states: int) -> int:
+    """Soft steps along each state's axis. The hidden layers resolve one state, but not each of several."""
+    return min(BENDS // states, MOST_BENDS) if states > 1 else 0
+
+
+def state_terms(states: int) -> int:
+    """The states and their soft steps."""
+    return states * (1 + bends_for(states))
 
 
 class Moment(NamedTuple):
@@ -36,7 +47,7 @@ class Features(NamedTuple):
     inputs: Tensor
     """(CONTEXT + d + 3, ...), for the hidden layers."""
     standard: Tensor
-    """(d + 3, ...): the standardised state, 1, and the standardised F and G."""
+    """(bends + d + 3, ...): the soft steps, the standardised state, 1, and the standardised F and G."""
     payoff: Tensor
     """(2, ...): F and G, or 0 where they are not defined before the horizon."""
     root: Tensor
@@ -55,6 +66,10 @@ class Encoder:
         each = (1 + 2 / states) * states**-0.75
         gain = SATURATION * like.new_tensor([each] * states + [max(each, 1), 1, 1])[:, None]
         self.lowest, self.height, self.steepness = -gain, 2 * gain, like.new_tensor(2 / SATURATION)
+        # Evenly spaced within two spreads of the mean, and each about as wide as that spacing.
+        bends = bends_for(states)
+        self.knees = like.new_tensor([1.2 * (bends - 1 - 2 * i) for i in range(bends)])[:, None, None]
+        self.sharpness, self.foot = 0.6 * bends, like.new_tensor(-1.0)
 
     def moment(self, steps: int, date: Tensor, alpha: Tensor) -> Moment:
         left, alpha = torch.broadcast_tensors((steps - date) / steps, alpha)
@@ -91,8 +106,11 @@ class Encoder:
         squashed = torch.addcmul(self.lowest, self.height, (standard * self.steepness).sigmoid())
         context = moment.context.view(CONTEXT, *(1,) * (len(shape) - moment.root.dim()), *moment.root.shape)
         inputs = torch.cat([part.expand(-1, *shape) for part in (context, squashed.view(len(raw), *own))])
+        if len(self.knees):
+            steps = torch.add(self.knees, standard[:-3], alpha=self.sharpness).sigmoid_()
+            standard = torch.cat([self.foot.add(steps.flatten(0, 1), alpha=2), standard])
         return Features(
-            inputs, standard.view(len(raw), *own), finite.where(moment.root > 0, payoff), moment.root
+            inputs, standard.view(len(standard), *own), finite.where(moment.root > 0, payoff), moment.root
         )
 
     def __call__(self, model: Model, date: Tensor, x: Tensor, alpha: Tensor) -> Features:

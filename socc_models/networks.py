@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
-from socc_models.features import CONTEXT, WAVES, Encoder, Features
+from socc_models.features import CONTEXT, WAVES, Encoder, Features, state_terms
 from socc_models.model import Model
 from socc_models.samples import Draws
 from socc_models.scales import Scales
@@ -59,18 +59,18 @@ class Trunk(nn.Module):
 
 
 class Policy(Trunk):
-    """u = the projection of (trunk + gated linear maps of x) onto the control set."""
+    """u = the projection of (trunk + gated linear maps of x and its soft steps) onto the control set."""
 
     @staticmethod
     def new(model: Model, scales: Scales, width: int, draws: Draws) -> Policy:
-        k = model.controls.size
-        return Policy(new_weights(model, width, k, (FORMS * k, model.states), draws), scales)
+        k, columns = model.controls.size, state_terms(model.states)
+        return Policy(new_weights(model, width, k, (FORMS * k, columns), draws), scales)
 
     def raw(self, seen: Features) -> Tensor:
         """The control before projection, (n, k)."""
         k = len(self.scales.control_mean)
         plain, gates = self.outputs(seen.inputs, self.first, self.last).split([k, FORMS])
-        linear = (self.forms @ seen.standard[: self.states]).view(FORMS, k, -1)
+        linear = (self.forms @ seen.standard[:-3]).view(FORMS, k, -1)
         shift = plain.add((gates[:, None] * linear).sum(0), alpha=self.states**-0.5)
         return torch.addcmul(self.scales.control_mean, self.scales.control_spread, shift.T.contiguous())
 
@@ -82,8 +82,9 @@ class Policy(Trunk):
 
 
 class Critic(Trunk):
-    """(reward, cost) to go = (F, G) + sqrt(time left) (gated sum of x, 1, F, G and quadratic forms of x).
+    """(reward, cost) to go = (F, G) + sqrt(time left) (a gated sum of terms).
 
+    The terms are x, its soft steps, 1, F, G and quadratic forms of x.
     A `smooth` critic is for losses that differentiate twice, which would miss the kinks of F and G: it
     sees neither before the horizon, and must learn to meet them there.
     """
@@ -94,13 +95,13 @@ class Critic(Trunk):
         # A jump enters as a factor only, where its blurred slope obeys the product rule.
         continuous = [name not in scales.jumps for name in ("reward", "cost")]
         self.unmasked = self.first.new_tensor([1] * (len(self.first) - 2) + continuous)[:, None]
-        term_sizes = self.first.new_tensor([1 / d] * d + [1] * 3 + [d**-1.5] * FORMS)
+        term_sizes = self.first.new_tensor([1 / d] * state_terms(d) + [1] * 3 + [d**-1.5] * FORMS)
         self.sizes = torch.outer(scales.unit, term_sizes).view(-1, 1)
 
     @staticmethod
     def new(model: Model, scales: Scales, width: int, draws: Draws, smooth: bool = False) -> Critic:
-        size = model.states + 1
-        reward, cost = (new_weights(model, width, size + 2, (FORMS, size, size), draws) for _ in range(2))
+        size, terms = model.states + 1, state_terms(model.states) + 3
+        reward, cost = (new_weights(model, width, terms, (FORMS, size, size), draws) for _ in range(2))
         return Critic({**reward, "last": torch.cat([reward["last"], cost["last"]])}, scales, smooth)
 
     def forward(self, model: Model, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
@@ -125,7 +126,7 @@ class Critic(Trunk):
     def learnt(self, seen: Features) -> Tensor:
         first = self.first * self.unmasked if self.scales.jumps else self.first
         gates = self.outputs(seen.inputs, first, self.last * self.sizes)
-        lifted = seen.standard[: self.states + 1]
+        lifted = seen.standard[-3 - self.states : -2]
         mapped = (self.forms.flatten(0, 1) @ lifted.flatten(1)).view(FORMS, *lifted.shape)
         terms = torch.cat([seen.standard, (mapped * lifted).sum(1)])
         return (gates.view(2, len(terms), *seen.inputs.shape[1:]) * terms).sum(1)

@@ -25,7 +25,7 @@ from socc_models.training import Job, fit
 PATHS, JUDGING_PATHS = 320, 1024
 # A round's share of the stage's iterations and its rate; for a trial, also the gain in the objective's
 # usual size without which polishing ends there.
-TRIALS, FULL = ((0.02, 1e-3, 1e-4), (0.06, 2e-3, 1e-3)), (0.6, 4e-3)
+TRIALS, FULL = ((0.02, 1e-3, 1e-4), (0.06, 2e-3, 1e-3)), (0.45, 4e-3)
 WORTH_A_FULL_ROUND = 4e-3  # after a smaller gain in the trials, it adds little for its time
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from socc_models.errors import ProblemError
+from socc_models.features import state_terms
 from socc_models.model import Model
 from socc_models.threshold import GRID
 
@@ -82,7 +83,9 @@ def cuda_graph(generator: torch.Generator, run: Run) -> Run:
 def batch_for_card(model: Model, batch: int, processors: int, memory: int) -> int:
     """A multiple of the batch that gives every processor work, within an eighth of the card's bytes."""
     # The features of a rollout's worth of batches, and the copies of the diffusion that autograd keeps.
-    bytes_per_point = 4 * (128 * (4 * model.states + 32) + 8 * model.states * model.noises)
+    bytes_per_point = 4 * (
+        128 * (3 * model.states + state_terms(model.states) + 32) + 8 * model.states * model.noises
+    )
     if model.cvar:  # each start tries a grid of thresholds
         bytes_per_point *= GRID
     return batch * max(min(processors // 8, memory // (8 * bytes_per_point * batch), LARGEST_MULTIPLE), 1)

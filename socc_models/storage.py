@@ -16,7 +16,7 @@ from socc_models.model import pick_device
 from socc_models.networks import Critic, Network, Policy
 from socc_models.scales import Scales
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_tensors(path: str | Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
