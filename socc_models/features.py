@@ -47,7 +47,7 @@ class Features(NamedTuple):
     inputs: Tensor
     """(CONTEXT + d + 3, ...), for the hidden layers."""
     standard: Tensor
-    """(bends + d + 3, ...): the soft steps, the standardised state, 1, and the standardised F and G."""
+    """(state_terms + 3, ...): the soft steps, the standardised state, 1, and the standardised F and G."""
     payoff: Tensor
     """(2, ...): F and G, or 0 where they are not defined before the horizon."""
     root: Tensor
