@@ -160,4 +160,5 @@ CASES: dict[str, Callable[[], Case]] = {
     "harvest-4": lambda: replace(harvest(), copies=4),
     "inventory-12": lambda: replace(inventory(), copies=12),
     "double-well-12": lambda: replace(double_well(), copies=12),
+    "double-well-32": lambda: replace(double_well(), copies=32),
 }

@@ -21,12 +21,14 @@ WAVES = 6  # cosines of the date
 CONTEXT = 3 + WAVES
 SATURATION = 6.0  # spreads at which the hidden layers stop telling far states apart
 BLUR = 0.001  # the least half-width over which a jump is differenced, in spreads
-BENDS, MOST_BENDS = 48, 6  # for all the states, which bounds their cost, and for one
+FEW_BENT, MOST_BENT = 8, 48  # states beyond which soft steps are thinned, and left out, to save time
 
 
 def bends_for(states: int) -> int:
     """Soft steps along each state's axis. The hidden layers resolve one state, but not each of several."""
-    return min(BENDS // states, MOST_BENDS) if states > 1 else 0
+    if not 1 < states <= MOST_BENT:
+        return 0
+    return 6 if states <= FEW_BENT else 4
 
 
 def state_terms(states: int) -> int:
