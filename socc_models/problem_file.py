@@ -15,9 +15,9 @@ from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import nearest, spelling
 from socc_models.catalogue.writing import VERSION, commented, to_toml
 from socc_models.errors import ProblemError
-from socc_models.limits import refuse_several
 from socc_models.prices import with_estimates
-from socc_models.problem import Problem
+from socc_models.problem.limits import refuse_several
+from socc_models.problem.statement import Problem
 from socc_models.text_file import read_text
 
 __all__ = ["MODELS", "build_problem", "identity", "resolve", "template"]

@@ -4,12 +4,45 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from socc_models.errors import ProblemError
 
+Progress = Callable[[int, int, float], None]
+"""Takes the iterations done, their expected total, and the critic's loss or else NaN."""
 Settings = dict[str, Any]
+"""A stage's settings as they are stored and logged. The solver reads them as one of the classes below."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    seed: int
+    iterations: int
+    batch: int
+    learning_rate: float
+    cuda: Literal["eager", "graph"] = "eager"
+    loss: Literal["euler", "pde"] = "euler"
+    """Steps 2, 3 and 5."""
+    width: int = 0
+    """Step 1: units in a layer."""
+    scouting: int = 0
+    """Step 1: iterations of each trial that estimates the scales."""
+    plan_paths: int = 0
+    """Step 4."""
+
+    def is_a_sketch(self, stage: str) -> bool:
+        """Fewer iterations than any effort gives are an allowance to keep to, whatever comes of it."""
+        return bool(self.iterations < defaults("quick", 0)[stage]["iterations"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationSettings:
+    seed: int
+    paths: int
+    start: Sequence[float] | None
+    budget: float | None
 
 
 class Effort(NamedTuple):

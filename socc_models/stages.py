@@ -9,17 +9,18 @@ from typing import Any
 
 import torch
 
-from socc_models.checks import check_problem
-from socc_models.model import Model, pick_device
-from socc_models.networks import Network
-from socc_models.problem import Problem
-from socc_models.replay import batch_for_card, cuda_graph
-from socc_models.samples import Draws, draw_samples, with_enough_starts
-from socc_models.settings import Settings, stage_settings
-from socc_models.solution import NETWORKS, Solution
-from socc_models.steps import boundary, boundary_control, boundary_value, control, value
-from socc_models.threads import threads_for
-from socc_models.training import Job, Progress
+from socc_models.dynamics.checks import check_problem
+from socc_models.dynamics.functions import pick_device
+from socc_models.dynamics.samples import Draws, with_enough_starts
+from socc_models.dynamics.system import System
+from socc_models.networks.network import Network
+from socc_models.problem.statement import Problem
+from socc_models.settings import Progress, Settings, TrainingSettings, stage_settings
+from socc_models.solution.solution import NETWORKS, Solution
+from socc_models.training.cuda_graph import batch_for_card, cuda_graph
+from socc_models.training.job import Job, Log
+from socc_models.training.steps import boundary, boundary_control, boundary_value, control, value
+from socc_models.training.threads import threads_for
 
 __all__ = ["STAGES", "Stage", "check_problem", "run_stage", "solve"]
 
@@ -51,23 +52,24 @@ def run_stage(
     progress: Progress | None = None,
 ) -> Any:
     """The stage's result: Samples, a Network or an Evaluation."""
-    stage, model = STAGES[name], Model(problem, pick_device(device))
+    stage, system = STAGES[name], System(problem, pick_device(device))
     networks = {key: upstream[key] for key in stage.upstream if key != "samples"}
     if name == "samples":
-        return draw_samples(model, settings["seed"])
+        return system.samples(settings["seed"])
     if stage.train is None:
         from socc_models.evaluation import evaluate
 
         return evaluate(Solution(problem, networks, upstream["samples"], device), settings, progress)
-    paths = with_enough_starts(model, upstream["samples"].training, settings["seed"])
-    draws = Draws(paths, model.device).seeded(settings["seed"], name)
-    job = Job(model, draws, settings, progress)
-    if settings["cuda"] == "graph" and model.device.type == "cuda":
-        card = torch.cuda.get_device_properties(model.device)
-        batch = batch_for_card(model, settings["batch"], card.multi_processor_count, card.total_memory)
-        job = replace(job, settings=settings | {"batch": batch}, capture=partial(cuda_graph, draws.generator))
-    with threads_for(settings["batch"] * max(model.states, model.controls.size, model.noises)):
-        return stage.train(job, **networks)
+    chosen = TrainingSettings(**settings)
+    paths = with_enough_starts(problem, upstream["samples"].training, chosen.seed)
+    draws = Draws(paths, system.device).seeded(chosen.seed, name)
+    job = Job(system, draws, chosen, Log(chosen.iterations, progress), insists=not chosen.is_a_sketch(name))
+    if chosen.cuda == "graph" and system.device.type == "cuda":
+        card = torch.cuda.get_device_properties(system.device)
+        batch = batch_for_card(system, chosen.batch, card.multi_processor_count, card.total_memory)
+        job = replace(job.but(batch=batch), capture=partial(cuda_graph, draws.generator))
+    with threads_for(chosen.batch * max(system.states, system.controls.size, system.noises)):
+        return replace(stage.train(job, **networks), history=job.log.history)
 
 
 def solve(

@@ -7,7 +7,7 @@ from socc.tasks.policy import FILE, Policy
 from socc.tasks.records import Record
 from socc.tasks.store import Store
 from socc_models import InfeasibleBudget
-from socc_models.solution import NETWORKS
+from socc_models.solution.solution import NETWORKS
 
 
 def load_policy(store: Store, run: Record) -> Policy:

@@ -16,7 +16,7 @@ from socc.tasks.errors import BadInput
 from socc.tasks.files import digest_of, scratch
 from socc.tasks.sources import MAIN, Importer, Source, capture, essence
 from socc_models import Problem, ProblemError, identity
-from socc_models.model import Model
+from socc_models.dynamics.system import System
 from socc_models.stages import check_problem
 
 CPU = torch.device("cpu")
@@ -76,7 +76,7 @@ class Definition:
         with scratch() as folder:
             (folder / identity.FILE).write_bytes(base64.b64decode(self.answers))
             try:
-                identity.check_same_problem(Model(problem, CPU), folder)
+                identity.check_same_problem(System(problem, CPU), folder)
             except ProblemError as error:
                 raise ProblemError(
                     f"{self.sources[MAIN]['file']} no longer answers as it did when it was solved: data "
@@ -116,14 +116,14 @@ class Definition:
 
 
 def _answers(problem: Problem) -> str:
-    model = Model(problem, CPU)
-    starts = model.start_range.float()
+    system = System(problem, CPU)
+    starts = system.start_range.float()
     size = starts.abs().amax(0)
     # F and G are often flat round the starts, so look well beyond them where the functions allow it.
     around = starts + 2 * size.where(size > 0, 1) * torch.tensor([[-1.0], [1.0]])
     with scratch() as folder:
         try:
-            identity.save_identity(model, folder, around[None], 0)
+            identity.save_identity(system, folder, around[None], 0)
         except ProblemError:
-            identity.save_identity(model, folder, starts[None], 0)
+            identity.save_identity(system, folder, starts[None], 0)
         return base64.b64encode((folder / identity.FILE).read_bytes()).decode()

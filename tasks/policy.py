@@ -16,8 +16,8 @@ from socc.tasks.definition import Definition
 from socc.tasks.errors import BadInput, Damaged
 from socc.tasks.files import digest, require_format
 from socc_models import Solution
-from socc_models.plan import PlanKey
-from socc_models.queries import Numbers
+from socc_models.solution.plan import PlanKey
+from socc_models.solution.queries import Numbers
 
 if TYPE_CHECKING:
     import pandas as pd

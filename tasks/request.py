@@ -16,8 +16,8 @@ from socc.tasks.errors import BadInput
 from socc.tasks.files import digest, digest_of, scratch
 from socc.tasks.records import Record
 from socc.tasks.store import Store
-from socc_models.model import Model
-from socc_models.queries import as_start
+from socc_models.dynamics.system import System
+from socc_models.solution.queries import as_start
 from socc_models.settings import Settings, is_setting, keys, stage_settings
 from socc_models.stages import STAGES
 
@@ -79,10 +79,10 @@ class Request:
         start = problem.start if chosen["start"] is None else chosen["start"]
         budget = problem.budget if chosen["budget"] is None else chosen["budget"]
         if start is not None:
-            model = Model(problem, CPU)
-            if len(start) != model.visible:
-                raise BadInput(f"the start has {len(start)} numbers; expected one a state, {model.visible}")
-            as_start(model, start)
+            system = System(problem, CPU)
+            if len(start) != system.visible:
+                raise BadInput(f"the start has {len(start)} numbers; expected one a state, {system.visible}")
+            as_start(system, start)
         if budget is not None and problem.max_budget is not None and budget > problem.max_budget:
             raise BadInput(f"a budget of {budget:g} is above max_budget, {problem.max_budget:g}; raise that")
         return self

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from socc.tasks.files import require_format
 from socc.tasks.tables import read_table
-from socc_models.samples import PathSet
+from socc_models.dynamics.samples import PathSet
 
 FORMAT_VERSION = 1
 

@@ -10,20 +10,20 @@ import torch
 
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.tables import Row
-from socc_models.lesson import Lesson, whole_frontier
+from socc_models.training.job import Target, whole_frontier
 from socc_models.settings import stage_settings
-from socc_models.training import TIES_EVERY, Job, improve
+from socc_models.training.actor_critic import TIES_EVERY, Job, improve
 
 
 def measure(bench: Bench) -> Result:
     solution, settings = bench.solved("fund", "quick")[0], stage_settings()["control"]
     network = solution.networks["control"].copy(solution.scales)
-    job = Job(solution.model, solution.draws("test").seeded(0, "compile"), settings)
+    job = Job(solution.system, solution.draws("test").seeded(0, "compile"), settings)
     timed, settling = (4, 2) if bench.tiny else (640, TIES_EVERY)  # by then every variant has been compiled
 
     def train(iterations: int) -> float:
         brief = replace(job, settings=settings | {"iterations": iterations})
-        return bench.timed(lambda: improve(brief, Lesson(whole_frontier), network))[1]
+        return bench.timed(lambda: improve(brief, Target(whole_frontier), network))[1]
 
     eager, critic, policy = train(timed) / timed, network.critic, network.actor
     methods = (critic, "read"), (policy, "raw"), (critic.encode, "features"), (policy.encode, "features")

@@ -14,7 +14,7 @@ import torch
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.tables import Row
 from socc_models import Box, Problem, solve
-from socc_models.constant import Constant
+from socc_models.problem.coefficients import Coefficients
 from socc_models.evaluation import evaluate
 from socc_models.settings import stage_settings
 
@@ -40,8 +40,8 @@ LONG = Size(steps=2000, states=2, controls=1, paths=256, iterations=2)
 
 def steering(size: Size) -> Problem:
     """A regulator whose numbers of states and controls are free of each other."""
-    gains = Constant(np.random.default_rng(0).normal(1, 1, (size.controls, size.states)) / size.controls)
-    noise = Constant(0.3 * np.eye(size.states))
+    gains = Coefficients(np.random.default_rng(0).normal(1, 1, (size.controls, size.states)) / size.controls)
+    noise = Coefficients(0.3 * np.eye(size.states))
     return Problem(
         horizon=1.0,
         steps=size.steps,

@@ -15,7 +15,7 @@ from benchmarks.speed.bench import Bench, Result
 from benchmarks.speed.plain import euler
 from benchmarks.tables import Row
 from socc_models import Box, Estimate, Problem, Solution, solve
-from socc_models.constant import Constant
+from socc_models.problem.coefficients import Coefficients
 
 DIMENSION, STEPS, EXACT = 100, 20, 4.5902
 # Steps 3 to 5 play no part in w or in the least-cost control.
@@ -27,7 +27,7 @@ def final_cost(squared_norm: Tensor) -> Tensor:
 
 
 def hjb(steps: int) -> Problem:
-    noise = Constant(math.sqrt(2) * np.eye(DIMENSION))
+    noise = Coefficients(math.sqrt(2) * np.eye(DIMENSION))
     return Problem(
         horizon=1.0,
         steps=steps,
@@ -50,7 +50,7 @@ def by_monte_carlo(draws: int) -> tuple[Estimate, Estimate]:
 
 def saving(solution: Solution, paths: int) -> Estimate:
     """The cost of doing nothing less the least-cost control's, on the same noise."""
-    problem, x = solution.problem, torch.zeros(paths, DIMENSION, device=solution.model.device)
+    problem, x = solution.problem, torch.zeros(paths, DIMENSION, device=solution.system.device)
     idle, effort = x, x[:, 0]
     for date in range(problem.steps):
         u = solution.boundary_control(date * problem.dt, x)

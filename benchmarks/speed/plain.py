@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.speed.bench import Bench
 from socc_models import Box, Problem
-from socc_models.threads import threads_for
+from socc_models.training.threads import threads_for
 
 BATCH, WIDTH = 512, 48
 

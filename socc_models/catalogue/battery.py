@@ -18,9 +18,9 @@ from torch import Tensor
 
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import NonNegative, Positive, Steps
-from socc_models.constant import Constant
-from socc_models.problem import Problem
-from socc_models.sets import Box
+from socc_models.problem.coefficients import Coefficients
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import Problem
 
 
 class Battery(Model):
@@ -50,7 +50,7 @@ class Battery(Model):
         cash = [] if self.limit is None else [0.0]
         # The price's exact mean and variance over a step, since Euler's diverge at reversion dt > 2.
         spread = self.volatility / math.sqrt(2 * self.reversion)
-        noise = Constant([[spread * math.sqrt((1 - kept**2) / dt)], [0.0], *([0.0] for _ in cash)])
+        noise = Coefficients([[spread * math.sqrt((1 - kept**2) / dt)], [0.0], *([0.0] for _ in cash)])
 
         def curve(t: Tensor) -> Tensor:
             return self.mean_price + self.swing * (turn * (t - self.peak)).cos()

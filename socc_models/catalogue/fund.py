@@ -17,10 +17,10 @@ from torch import Tensor
 from socc_models.catalogue.market import Market, Returns
 from socc_models.catalogue.parameters import Listed, Ordered, Positive, Rate, RiskAversion, Steps, Years
 from socc_models.catalogue.utility import power_utility
-from socc_models.constant import Constant
-from socc_models.limits import ExpectedShortfall
-from socc_models.problem import Problem, Transition
-from socc_models.sets import Box, Simplex
+from socc_models.problem.coefficients import Coefficients
+from socc_models.problem.limits import ExpectedShortfall
+from socc_models.problem.sets import Box, Simplex
+from socc_models.problem.statement import Problem, Transition
 
 
 class Fund(Market):
@@ -57,8 +57,8 @@ class Fund(Market):
         names, dt = self.asset_names, self.horizon / self.steps
         count = len(names)
         held = (self.holdings or [0.0] * count) if self.trading_cost else []
-        means, loadings = Constant(self.drift), Constant(self.loadings())
-        excess = Constant([[mean - self.rate] for mean in self.drift])
+        means, loadings = Coefficients(self.drift), Coefficients(self.loadings())
+        excess = Coefficients([[mean - self.rate] for mean in self.drift])
 
         def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
             if held:

@@ -28,9 +28,9 @@ from socc_models.catalogue.parameters import (
     Years,
     spelling,
 )
-from socc_models.limits import ShortfallProbability, first_state
-from socc_models.problem import Problem
-from socc_models.sets import Box
+from socc_models.problem.limits import ShortfallProbability, first_state
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import Problem
 
 LARGEST_LOG = 40.0  # its exponential, squared, is finite in float32
 

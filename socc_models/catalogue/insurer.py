@@ -21,10 +21,10 @@ from torch import Tensor
 
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import Positive, Rate, Steps, Volatility, Years
-from socc_models.constant import Constant
-from socc_models.limits import ExpectedShortfall
-from socc_models.problem import Problem
-from socc_models.sets import Box
+from socc_models.problem.coefficients import Coefficients
+from socc_models.problem.limits import ExpectedShortfall
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import Problem
 
 Pair = Field(min_length=2, max_length=2)
 Drifts = Annotated[list[Rate], Pair, Field(description="each asset's mean growth a year; 0.15 is 15 %")]
@@ -69,10 +69,10 @@ class Insurer(Model):
         return _assets(x) - x[:, 6]
 
     def equations(self) -> Problem:
-        book, coupons = Constant(self.book), Constant(np.multiply(self.coupon, self.book))
-        growth, level = Constant([*self.drift, -1.0]), Constant([0.0, 0.0, LONG_RATE])
-        proportional = Constant(np.eye(7, 3) * [*self.volatility, 0.0])
-        additive = Constant(np.eye(7, 3) * [0.0, 0.0, self.rate_volatility])
+        book, coupons = Coefficients(self.book), Coefficients(np.multiply(self.coupon, self.book))
+        growth, level = Coefficients([*self.drift, -1.0]), Coefficients([0.0, 0.0, LONG_RATE])
+        proportional = Coefficients(np.eye(7, 3) * [*self.volatility, 0.0])
+        additive = Coefficients(np.eye(7, 3) * [0.0, 0.0, self.rate_volatility])
 
         def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
             market, cash, units, liability = x.split([3, 1, 2, 1], 1)

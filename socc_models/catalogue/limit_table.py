@@ -10,7 +10,7 @@ from typing import Any
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import as_list, nearest, spelling
 from socc_models.errors import ProblemError
-from socc_models.limits import (
+from socc_models.problem.limits import (
     CVaR,
     ExpectedShortfall,
     Limit,

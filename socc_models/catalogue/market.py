@@ -14,7 +14,7 @@ from torch import Tensor
 
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Positive, Rate, Volatility
-from socc_models.constant import Constant
+from socc_models.problem.coefficients import Coefficients
 
 MAX_ASSETS = 200
 ROUNDING = 1e-6
@@ -110,7 +110,7 @@ class Market(Model):
 
 
 def _normal(mean: NDArray[np.float64], loadings: NDArray[np.float64]) -> Returns:
-    centre, spread = Constant(mean), Constant(loadings.T)
+    centre, spread = Coefficients(mean), Coefficients(loadings.T)
 
     def returns(x: Tensor, generator: torch.Generator) -> Tensor:
         shocks = torch.randn(len(x), len(mean), generator=generator, dtype=x.dtype, device=generator.device)
@@ -126,7 +126,7 @@ def _bootstrap(history: list[list[float]], periods: float) -> Returns:
     """
     draws = max(1, round(periods))
     past, stretch = np.array(history), periods / draws
-    growth = Constant(1 + stretch * past.mean(0) + math.sqrt(stretch) * (past - past.mean(0)))
+    growth = Coefficients(1 + stretch * past.mean(0) + math.sqrt(stretch) * (past - past.mean(0)))
 
     def returns(x: Tensor, generator: torch.Generator) -> Tensor:
         rows = torch.randint(len(past), (draws, len(x)), generator=generator, device=generator.device)

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from socc_models.catalogue.parameters import Listed, explain
 from socc_models.errors import ProblemError
-from socc_models.limits import Limit, first_state, refuse_several
-from socc_models.problem import Problem
-from socc_models.sets import Box
+from socc_models.problem.limits import Limit, first_state, refuse_several
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import Problem
 
 
 class Model(BaseModel):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from socc_models.problem import MAX_SIZE
+from socc_models.problem.statement import MAX_SIZE
 
 
 def as_list(value: object) -> list[Any]:

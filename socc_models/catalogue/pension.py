@@ -22,9 +22,9 @@ from socc_models.catalogue.parameters import (
     Years,
 )
 from socc_models.catalogue.utility import power_utility
-from socc_models.limits import ExpectedShortfall
-from socc_models.problem import Problem
-from socc_models.sets import Box
+from socc_models.problem.limits import ExpectedShortfall
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import Problem
 
 
 class Pension(Model):

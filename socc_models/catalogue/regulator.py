@@ -17,9 +17,9 @@ from torch import Tensor
 
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Ordered, Positive, Steps
-from socc_models.constant import Constant
-from socc_models.problem import MAX_SIZE, Problem
-from socc_models.sets import Box
+from socc_models.problem.coefficients import Coefficients
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import MAX_SIZE, Problem
 
 
 class Regulator(Model):
@@ -51,7 +51,7 @@ class Regulator(Model):
 
     def equations(self) -> Problem:
         d = self.dimension
-        transposed, noise = Constant(self.matrix().T), Constant(self.noise * np.eye(d))
+        transposed, noise = Coefficients(self.matrix().T), Coefficients(self.noise * np.eye(d))
         return Problem(
             horizon=self.horizon,
             steps=self.steps,

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from socc_models.limits import first_state
-from socc_models.problem import Terminal
+from socc_models.problem.limits import first_state
+from socc_models.problem.statement import Terminal
 
 TANGENT_BELOW = 0.1
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.samples import derive_seed
+from socc_models.dynamics.system import COST, REAL, REWARD, draw_starts
 from socc_models.evaluation.frontier import MIDDLE, Rung
 from socc_models.evaluation.trial import Trial
-from socc_models.model import COST, REAL, REWARD, draw_starts
-from socc_models.plan import Estimate, PlanKey
-from socc_models.samples import derive_seed
-from socc_models.threshold import GRID
+from socc_models.networks.threshold import GRID
+from socc_models.solution.plan import Estimate, PlanKey
 
 COLUMNS = {"boundary": COST, "boundary_value": REWARD, "value": REWARD}
 STARTS_PER_PATH = 40  # a start costs one call of a network, and a path several for each step
@@ -53,7 +53,7 @@ def over_starts(trial: Trial, middle_alpha: float) -> dict[str, Agreement]:
     x, least = simulate(1.0, trial.fraction(2))
     ends = edge(trial, x)
     # Under a CVaR limit each query searches two grids of thresholds.
-    batches = max(STARTS_PER_PATH // (2 * GRID if trial.model.cvar else 1), 1)
+    batches = max(STARTS_PER_PATH // (2 * GRID if trial.system.cvar else 1), 1)
     size = min(trial.paths, MOST_STARTS_AT_ONCE)
     many = torch.cat([edge(trial, fresh_starts(trial, size, f"many {i}")) for i in range(batches)])
     found = {
@@ -70,7 +70,7 @@ def value_agreement(trial: Trial, x: Tensor, rung: Rung) -> Agreement:
     """
     solution, alpha = trial.solution, x.new_full((len(x),), rung.alpha)
     critic, full = solution.networks["value"].critic, trial.full_states(x, alpha)
-    budget = critic(trial.model, torch.zeros_like(alpha), full, alpha)[:, COST].maximum(
+    budget = critic(trial.system, torch.zeros_like(alpha), full, alpha)[:, COST].maximum(
         solution.boundary(0.0, x)
     )
     reward, cost = rung.outcomes.unbind(1)
@@ -85,4 +85,4 @@ def edge(trial: Trial, x: Tensor) -> Tensor:
 def fresh_starts(trial: Trial, n: int, purpose: str) -> Tensor:
     """New draws, since the stored starts are too few to pin down a mean."""
     seed = derive_seed(trial.seed, f"evaluation: starts, {purpose}")
-    return draw_starts(trial.solution.problem, n, seed).to(trial.model.device, REAL)
+    return draw_starts(trial.solution.problem, n, seed).to(trial.system.device, REAL)

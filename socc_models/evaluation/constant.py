@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.system import REWARD
 from socc_models.evaluation.constant_search import MOST_NUMBERS, hold, numbers_per_step, search
 from socc_models.evaluation.outcomes import PATHS_AT_ONCE, Outcomes, simulate
 from socc_models.evaluation.trial import Trial
-from socc_models.model import REWARD
-from socc_models.plan import Estimate, Plan
+from socc_models.solution.plan import Estimate, Plan
 
 STEEPEST_ALPHA = 0.95  # nearer the boundary a shadow price holds over too short a stretch to compare with
 
@@ -35,18 +35,18 @@ def best_constant(trial: Trial, plan: Plan, played: Outcomes, guess: Tensor) -> 
     """`played` holds the plan's test paths, and `guess` is a control to search from."""
     known = played.totals.new_tensor([plan.reward.mean, plan.cost.mean])
     n = min(trial.paths, PATHS_AT_ONCE)
-    luck = simulate(trial, plan.control, trial.starts(plan, n), "calibration").totals - known
+    control_variate = simulate(trial, plan.control, trial.starts(plan, n), "calibration").totals - known
     at_once = min(max(MOST_NUMBERS // (n * numbers_per_step(trial, guess)), 1), 4)
 
     def score(controls: Tensor) -> Tensor:
         held = [
             hold(trial, few, n, trial.draws("outcomes", "calibration")) for few in controls.split(at_once)
         ]
-        return less_luck(torch.cat(held), luck)[0].mean(1)
+        return adjusted(torch.cat(held), control_variate)[0].mean(1)
 
     u, meets_limit = search(trial, guess, plan.alpha, plan.budget, score)
     held = simulate(trial, lambda date, x: u.repeat(len(x), 1), trial.starts(plan, trial.paths))
-    theirs, slopes = less_luck(torch.stack([held.totals[:, REWARD], held.risk], 1), played.totals - known)
+    theirs, slopes = adjusted(torch.stack([held.totals[:, REWARD], held.risk], 1), played.totals - known)
     errors = known.new_tensor([plan.reward.stderr, plan.cost.stderr])
 
     def estimate(values: Tensor, leverage: Tensor, weights: tuple[float, float]) -> Estimate:
@@ -61,12 +61,12 @@ def best_constant(trial: Trial, plan: Plan, played: Outcomes, guess: Tensor) -> 
     return Constant(u.tolist(), meets_limit, *own, *paired), held
 
 
-def less_luck(values: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
-    """Values (..., n, 2) less their regression on the plan's luck on the same paths, and its slopes.
+def adjusted(values: Tensor, control_variate: Tensor) -> tuple[Tensor, Tensor]:
+    """Values (..., n, 2) less their regression on the plan's control_variate on the same paths, and its slopes.
 
-    The plan's means are known far better than plain simulation gives them, so its luck is a control variate.
+    The plan's means are known far better than plain simulation gives them, so its control_variate is a control variate.
     """
-    centred = luck - luck.mean(0)
-    # The clamp bounds the harm where the plan's outcome is all but certain, and its luck is rounding error.
+    centred = control_variate - control_variate.mean(0)
+    # The clamp bounds the harm where the plan's outcome is all but certain, and its control_variate is rounding error.
     slopes = ((values * centred).mean(-2) / centred.square().mean(0)).nan_to_num(0, 0, 0).clamp(-2, 2)
-    return values - slopes[..., None, :] * luck, slopes
+    return values - slopes[..., None, :] * control_variate, slopes

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.system import COST, REAL, REWARD
 from socc_models.evaluation.trial import Array, Trial, as_array
-from socc_models.model import COST, REAL, REWARD
-from socc_models.plan import Estimate
+from socc_models.solution.plan import Estimate
 
 RUNGS = 9
 MIDDLE = RUNGS // 2
@@ -46,11 +46,11 @@ def spaced_alphas(trial: Trial) -> list[float]:
     """Alphas from 1 down to the floor, that the critic expects to lie evenly along the frontier."""
     # Where the cost has no weight nothing settles a CVaR limit's threshold, and its bound says nothing.
     share = torch.linspace(
-        1, 0.08 if trial.model.cvar else 0, CURVE_POINTS, dtype=REAL, device=trial.model.device
+        1, 0.08 if trial.system.cvar else 0, CURVE_POINTS, dtype=REAL, device=trial.system.device
     )
     alpha, critic = trial.scales.alpha(share), trial.solution.networks["control"].critic
     x = trial.full_states(trial.x.repeat(CURVE_POINTS, 1), alpha)
-    foreseen = (critic(trial.model, torch.zeros_like(alpha), x, alpha) / trial.scales.span).cummax(0).values
+    foreseen = (critic(trial.system, torch.zeros_like(alpha), x, alpha) / trial.scales.span).cummax(0).values
     # The share keeps the length rising where the frontier is a single point.
     lengths = torch.cat([foreseen, 0.2 * share[:, None]], 1).diff(dim=0).norm(dim=1)
     along = np.concatenate([[0], as_array(lengths).cumsum()])

@@ -15,10 +15,10 @@ from itertools import count
 import torch
 from torch import Tensor
 
-from socc_models.bellman import look_ahead
 from socc_models.evaluation.trial import Trial
-from socc_models.plan import Estimate, FixedPolicy
-from socc_models.queries import in_chunks
+from socc_models.networks.bellman import look_ahead
+from socc_models.solution.plan import Estimate, FixedPolicy
+from socc_models.solution.queries import in_chunks
 
 FAR_TRIES, CLIMBS = 3, 6
 STRATA = (
@@ -30,7 +30,7 @@ FIRST_STRIDE = 0.1  # in the controls' spreads
 def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
     """In spans, with reward and cost weighted as the policy's alpha weighs them."""
     points, chunks = trial.visits(policy, trial.fraction(4), "gap"), count()
-    last = points[0] == trial.model.steps - 1
+    last = points[0] == trial.system.steps - 1
 
     def gains(strata: int, date: Tensor, x: Tensor, u: Tensor) -> Tensor:
         chunk = next(chunks)
@@ -38,7 +38,7 @@ def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
         def merit(purpose: str, tried: Tensor) -> Tensor:
             alpha, critic = torch.full_like(date, policy.alpha), trial.solution.networks["value"].critic
             draws = trial.draws(f"{purpose} {chunk}")
-            ahead = look_ahead(trial.model, critic, date, x, tried, alpha, draws, strata).total.T
+            ahead = look_ahead(trial.system, critic, date, x, tried, alpha, draws, strata).total.T
             return (ahead.double() * trial.scales.weights(alpha)).sum(1)
 
         far = trial.draws(f"far {chunk}").normal(FAR_TRIES, *u.shape)
@@ -47,18 +47,18 @@ def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
         return (merit("score", better) - merit("score", u)).nan_to_num(0, 0, 0)
 
     # Only the last step meets the kinks of F and G unsmoothed.
-    groups = ((~last, STRATA * (2 if trial.scales.jumps else 1)), (last, 8 * STRATA))
+    groups = ((~last, STRATA * (2 if trial.scales.discontinuous else 1)), (last, 8 * STRATA))
     found = [
         in_chunks(partial(gains, strata), *(part[rows] for part in points), size=2048 // strata)
         for rows, strata in groups
         if rows.any()
     ]
-    return Estimate.of(torch.cat(found) * trial.model.steps)
+    return Estimate.of(torch.cat(found) * trial.system.steps)
 
 
 def improve(trial: Trial, merit: Callable[[Tensor], Tensor], u: Tensor, far: Tensor) -> Tensor:
     """For each row, the best of u and some far controls, then projected gradient steps from there."""
-    controls, spread = trial.model.controls, trial.scales.control_spread
+    controls, spread = trial.system.controls, trial.scales.control_spread
     tried = torch.cat([u[None], controls.project(u + 1.5 * spread * far)])
     merits = torch.stack([merit(candidate) for candidate in tried]).nan_to_num(-torch.inf)
     u = tried.take_along_dim(merits.argmax(0)[None, :, None], 0)[0]
@@ -78,7 +78,7 @@ def improve(trial: Trial, merit: Callable[[Tensor], Tensor], u: Tensor, far: Ten
 
 def step_uphill(trial: Trial, u: Tensor, slope: Tensor, stride: Tensor | float) -> Tensor:
     """u moved along the slope by `stride` spreads (as a root mean square), within the control set."""
-    controls, spread = trial.model.controls, trial.scales.control_spread
+    controls, spread = trial.system.controls, trial.scales.control_spread
     push = controls.inward(u, slope * spread)
     size = push.square().mean(-1, keepdim=True).sqrt().clamp(min=1e-20)
     return controls.project(u + stride * spread * push / size)

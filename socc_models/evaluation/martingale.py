@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.rollout import rollout
+from socc_models.dynamics.system import COST
 from socc_models.evaluation.trial import Trial
-from socc_models.model import COST
-from socc_models.plan import Estimate, FixedPolicy
-from socc_models.queries import in_chunks
-from socc_models.rollout import rollout
-from socc_models.steps.boundary import least_budget
-from socc_models.steps.control import integrand
+from socc_models.solution.plan import Estimate, FixedPolicy
+from socc_models.solution.queries import in_chunks
+from socc_models.training.steps.boundary import least_budget
+from socc_models.training.steps.control import integrand
 
 NOTICEABLE = 0.01  # in spans
 
@@ -39,18 +39,18 @@ class Martingale:
 
 
 def check_martingale(trial: Trial, policy: FixedPolicy) -> Martingale:
-    model, nets, draws = trial.model, trial.solution.networks, trial.draws("martingale")
+    system, nets, draws = trial.system, trial.solution.networks, trial.draws("martingale")
 
     def integrate(x: Tensor) -> Tensor:
         date, alpha = x.new_zeros(len(x)), x.new_full((len(x),), policy.alpha)
         budget = policy.budget_left(date, x).double() - policy.key.unspent
         spent, dip = torch.zeros_like(budget), torch.zeros_like(budget)
-        for step in rollout(model, policy.control, x, draws):
-            a = integrand(model, nets["control"], step.date, step.x, step.u, alpha).nan_to_num(0, 0, 0)
-            cost = model.running(step.date, step.x, step.u)[:, COST]
+        for step in rollout(system, policy.control, x, draws):
+            a = integrand(system, nets["control"], step.date, step.x, step.u, alpha).nan_to_num(0, 0, 0)
+            cost = system.running(step.date, step.x, step.u)[:, COST]
             budget, spent = budget - cost + (a * step.noise).sum(1), spent + cost
-            dip = dip.maximum(least_budget(model, nets["boundary"], step.date + 1, step.after) - budget)
-        final = model.final("cost", step.after)
+            dip = dip.maximum(least_budget(system, nets["boundary"], step.date + 1, step.after) - budget)
+        final = system.final("cost", step.after)
         return torch.stack([budget - final, dip, spent + final], 1)
 
     miss, dip, cost = in_chunks(integrate, trial.starts(policy, trial.fraction(8))).unbind(1)

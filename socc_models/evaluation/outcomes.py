@@ -1,4 +1,4 @@
-"""Plain simulation, with no critic and no smoothing: in the model, and under the problem's scenarios."""
+"""Plain simulation, with no critic and no smoothing: in the system, and under the problem's scenarios."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.rollout import Act, Step, earned, rollout
+from socc_models.dynamics.system import COST, REAL, REWARD, System
 from socc_models.errors import ProblemError
 from socc_models.evaluation.trial import Trial
-from socc_models.model import COST, REAL, REWARD, Model
-from socc_models.plan import Estimate, FixedPolicy
-from socc_models.queries import in_chunks
-from socc_models.rollout import Act, Step, earned, rollout
+from socc_models.solution.plan import Estimate, FixedPolicy
+from socc_models.solution.queries import in_chunks
 
 PATHS_AT_ONCE = 4096
 
@@ -43,29 +43,29 @@ class Figures:
 def simulate(trial: Trial, act: Act, x: Tensor, use: str = "test") -> Outcomes:
     """Every call with as many starts meets the same increments, so that two controls can be paired."""
     draws = trial.draws("outcomes", use)
-    return add_up(trial.model, lambda rows: rollout(trial.model, act, rows, draws), x)
+    return add_up(trial.system, lambda rows: rollout(trial.system, act, rows, draws), x)
 
 
 def under_scenario(trial: Trial, policy: FixedPolicy, name: str) -> Outcomes:
-    model, generator = trial.model, trial.draws("scenario").generator
+    system, generator = trial.system, trial.draws("scenario").generator
 
     def steps(x: Tensor) -> Iterator[Step]:
-        for index in range(model.steps):
+        for index in range(system.steps):
             date = x.new_full((len(x),), index)
             u = policy.control(date, x)
-            after = policy.full_state(transition(model, name, date, x[:, : model.visible], u, generator))
+            after = policy.full_state(transition(system, name, date, x[:, : system.visible], u, generator))
             yield Step(index, date, x, u, x.new_zeros(len(x), 0), after)
             x = after
 
-    return add_up(model, steps, trial.starts(policy, trial.paths))
+    return add_up(system, steps, trial.starts(policy, trial.paths))
 
 
 def transition(
-    model: Model, name: str, date: Tensor, x: Tensor, u: Tensor, generator: torch.Generator
+    system: System, name: str, date: Tensor, x: Tensor, u: Tensor, generator: torch.Generator
 ) -> Tensor:
     try:
-        answer = model.problem.scenarios[name](model.clock(date), x, u, generator)
-        after = torch.as_tensor(answer, dtype=REAL, device=model.device)
+        answer = system.problem.scenarios[name](system.clock(date), x, u, generator)
+        after = torch.as_tensor(answer, dtype=REAL, device=system.device)
     except Exception as error:
         raise ProblemError(f"the scenario {name!r} raised {type(error).__name__}: {error}") from error
     if after.shape != x.shape or not after.isfinite().all():
@@ -76,22 +76,22 @@ def transition(
     return after
 
 
-def add_up(model: Model, steps: Callable[[Tensor], Iterator[Step]], starts: Tensor) -> Outcomes:
+def add_up(system: System, steps: Callable[[Tensor], Iterator[Step]], starts: Tensor) -> Outcomes:
     def run(x: Tensor) -> Tensor:
         totals = x.new_zeros(len(x), 2, dtype=torch.float64)
         for step in steps(x):
-            totals += earned(model, step)
-        return torch.cat([totals, step.after[:, : model.visible]], 1)
+            totals += earned(system, step)
+        return torch.cat([totals, step.after[:, : system.visible]], 1)
 
     totals, final = in_chunks(run, starts, size=PATHS_AT_ONCE).tensor_split([2], 1)
     final = final.to(REAL)
     return Outcomes(
-        totals, tail_risk(model, model.call("cost", final)) if model.cvar else totals[:, COST], final
+        totals, tail_risk(system, system.call("cost", final)) if system.cvar else totals[:, COST], final
     )
 
 
-def tail_risk(model: Model, losses: Tensor) -> Tensor:
+def tail_risk(system: System, losses: Tensor) -> Tensor:
     """Terms whose mean along the last axis is the sample's CVaR: the bound, at the sample's own quantile."""
-    assert model.cvar
-    rank = min(int(model.cvar.level * losses.shape[-1]) + 1, losses.shape[-1])
-    return model.cvar.bound(losses, losses.detach().kthvalue(rank, keepdim=True).values).double()
+    assert system.cvar
+    rank = min(int(system.cvar.level * losses.shape[-1]) + 1, losses.shape[-1])
+    return system.cvar.bound(losses, losses.detach().kthvalue(rank, keepdim=True).values).double()

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from socc_models.bellman import look_ahead, pde_residual
+from socc_models.dynamics.system import COST, REWARD
 from socc_models.evaluation.trial import Trial
-from socc_models.model import COST, REWARD
-from socc_models.networks import Critic
-from socc_models.plan import FixedPolicy
-from socc_models.queries import in_chunks
+from socc_models.networks.bellman import look_ahead, pde_residual
+from socc_models.networks.network import Critic
+from socc_models.solution.plan import FixedPolicy
+from socc_models.solution.queries import in_chunks
 
 STRATA = 4
 
@@ -42,18 +42,18 @@ def pde_residuals(trial: Trial, policy: FixedPolicy) -> dict[str, Residual]:
 
 
 def measure(trial: Trial, critic: Critic, points: tuple[Tensor, ...], alpha: float, mix: Tensor) -> Residual:
-    model, draws = trial.model, trial.draws("landings")
+    system, draws = trial.system, trial.draws("quadrature_nodes")
 
     def squares(date: Tensor, x: Tensor, u: Tensor) -> Tensor:
         alphas = torch.full_like(date, alpha)
-        here = critic(model, date, x, alphas)
+        here = critic(system, date, x, alphas)
         # The product of two independent estimates leaves their noise out of the square.
         first, second = (
-            (look_ahead(model, critic, date, x, u, alphas, draws, STRATA).total.T - here) @ mix
+            (look_ahead(system, critic, date, x, u, alphas, draws, STRATA).total.T - here) @ mix
             for _ in range(2)
         )
-        slides = pde_residual(model, critic, date, x, u, alphas, mix).detach() * model.problem.horizon
-        return torch.stack([first * second * model.steps**2, slides.square()], 1)
+        slides = pde_residual(system, critic, date, x, u, alphas, mix).detach() * system.problem.horizon
+        return torch.stack([first * second * system.steps**2, slides.square()], 1)
 
     means = in_chunks(squares, *points).double().nanmean(0).clamp(min=0)
     return Residual(*map(math.sqrt, means.tolist()))

@@ -16,7 +16,7 @@ from socc_models.evaluation.residuals import Residual
 from socc_models.evaluation.slices import Slice
 from socc_models.evaluation.trace import Fans
 from socc_models.evaluation.trial import Array
-from socc_models.plan import Estimate, Plan, PlanKey
+from socc_models.solution.plan import Estimate, Plan, PlanKey
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.system import COST, REWARD
 from socc_models.errors import InfeasibleBudget, TrainingError
 from socc_models.evaluation.agreement import at_start, over_starts
 from socc_models.evaluation.constant import best_constant
@@ -28,12 +29,11 @@ from socc_models.evaluation.slices import policy_map, viable_domain
 from socc_models.evaluation.trace import trace
 from socc_models.evaluation.trial import FEWEST_PATHS, Array, Trial, as_array
 from socc_models.evaluation.verdict import overspends
-from socc_models.limits import Limit
-from socc_models.model import COST, REWARD
-from socc_models.plan import Estimate, Plan
+from socc_models.problem.limits import Limit
 from socc_models.settings import USUAL_PATHS, Settings
-from socc_models.solution import Solution
-from socc_models.training import Progress
+from socc_models.solution.plan import Estimate, Plan
+from socc_models.solution.solution import Solution
+from socc_models.training.actor_critic import Progress
 
 WORK = {"frontier": 12, "plan": 40, "paths": 10, "constant": 20, "starts": 8, "checks": 10}  # rough shares
 MOST_QUANTILES = 8192
@@ -57,7 +57,7 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     finished("paths")
     constant = None
     if plan:
-        guess = trial.model.controls.project(trial.x.new_tensor(fans.mean_controls.mean(0)))
+        guess = trial.system.controls.project(trial.x.new_tensor(fans.mean_controls.mean(0)))
         with suppress(TrainingError):  # some systems blow up unless the control reacts
             constant, held = best_constant(trial, plan, runs["policy"], guess)
             runs |= {"constant": held} if constant.meets_limit else {}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from socc_models.evaluation.trace import MEDIAN, Fans
 from socc_models.evaluation.trial import Array, Trial, as_array
-from socc_models.plan import FixedPolicy
+from socc_models.solution.plan import FixedPolicy
 
 POINTS, MOST_DATES = 64, 48
 
@@ -27,25 +27,25 @@ class Slice:
 
 def viable_domain(trial: Trial, fans: Fans) -> Slice:
     """w at the first, middle and last dates. A CVaR limit's thresholds are chosen for the first alone."""
-    steps = 0 if trial.model.cvar else trial.model.steps
+    steps = 0 if trial.system.cvar else trial.system.steps
     return cut(
         trial, fans, lambda t, x: trial.solution.boundary(t, x)[:, None], sorted({0, steps // 2, steps})
     )
 
 
 def policy_map(trial: Trial, fans: Fans, policy: FixedPolicy) -> Slice:
-    steps = trial.model.steps
+    steps = trial.system.steps
     dates = np.linspace(0, steps - 1, min(steps, MOST_DATES)).round().astype(int).tolist()
     return cut(trial, fans, policy.act, dates)
 
 
 def cut(trial: Trial, fans: Fans, ask: Callable[[float, Array], Tensor], dates: list[int]) -> Slice:
     """Along the state that moves the answer most, over the range of the starts and of the paths."""
-    lowest, highest = as_array(trial.model.start_range)
+    lowest, highest = as_array(trial.system.start_range)
     # Halfway between the two outermost quantiles: past the fans that are drawn, but short of the far tails.
     low = np.minimum(lowest, fans.states[:, :2].mean(1).min(0))
     high = np.maximum(highest, fans.states[:, -2:].mean(1).max(0))
-    middle = trial.model.steps // 2
+    middle = trial.system.steps // 2
     one_each, centre = np.eye(len(low), dtype=bool), fans.states[middle, MEDIAN]
     below, above = (as_array(ask(fans.times[middle], np.where(one_each, end, centre))) for end in (low, high))
     state = int(np.abs(above - below).sum(1).argmax())

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from socc_models.dynamics.rollout import earned, rollout
 from socc_models.evaluation.trial import Array, Trial, as_array
-from socc_models.plan import FixedPolicy
-from socc_models.rollout import earned, rollout
+from socc_models.solution.plan import FixedPolicy
 
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 MEDIAN = QUANTILES.index(0.5)
@@ -36,9 +36,9 @@ class Fans:
 
 def trace(trial: Trial, policy: FixedPolicy) -> tuple[Fans, dict[str, Array]]:
     """The fans, and export columns with a row for each path and date."""
-    model, names = trial.model, column_names(trial)
-    n, d, k = min(trial.fraction(8), MOST_PATHS), model.visible, model.controls.size
-    kept = min(n, MOST_EXPORTED, max(MOST_NUMBERS // ((model.steps + 1) * len(names)), 1))
+    system, names = trial.system, column_names(trial)
+    n, d, k = min(trial.fraction(8), MOST_PATHS), system.visible, system.controls.size
+    kept = min(n, MOST_EXPORTED, max(MOST_NUMBERS // ((system.steps + 1) * len(names)), 1))
     starts = trial.starts(policy, n)
     levels, so_far = starts.new_tensor(QUANTILES), starts.new_zeros(n, 2)
     quantiles, rows, mean_controls = [], [], []
@@ -48,13 +48,13 @@ def trace(trial: Trial, policy: FixedPolicy) -> tuple[Fans, dict[str, Array]]:
         quantiles.append(table[:, :-2].quantile(levels, dim=0))
         rows.append(table[:kept].clone())
 
-    for step in rollout(model, policy.control, starts, trial.draws("trace")):
+    for step in rollout(system, policy.control, starts, trial.draws("trace")):
         note(step.date, step.x, step.u)
         mean_controls.append(step.u.mean(0))
-        so_far += earned(model, step)
+        so_far += earned(system, step)
     note(step.date + 1, step.after, torch.full_like(step.u, torch.nan))
 
-    times, fan = np.linspace(0, model.problem.horizon, model.steps + 1), as_array(torch.stack(quantiles))
+    times, fan = np.linspace(0, system.problem.horizon, system.steps + 1), as_array(torch.stack(quantiles))
     fans = Fans(
         times, fan[..., :d], fan[:-1, :, d : d + k], fan[..., -1], as_array(torch.stack(mean_controls))
     )

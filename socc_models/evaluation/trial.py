@@ -7,15 +7,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from socc_models.exploration import begin
-from socc_models.model import draw_starts
-from socc_models.plan import FixedPolicy, PlanKey
-from socc_models.queries import as_start, in_chunks
-from socc_models.rollout import rollout
-from socc_models.samples import Draws
-from socc_models.sets import Box
+from socc_models.dynamics.rollout import rollout
+from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.system import draw_starts
+from socc_models.problem.sets import Box
 from socc_models.settings import Settings
-from socc_models.solution import Solution
+from socc_models.solution.plan import FixedPolicy, PlanKey
+from socc_models.solution.queries import as_start, in_chunks
+from socc_models.solution.solution import Solution
+from socc_models.training.exploration import begin
 
 Array = NDArray[np.float64]
 
@@ -24,12 +24,12 @@ FEWEST_PATHS = 32  # below this a standard error means little
 
 class Trial:
     def __init__(self, solution: Solution, settings: Settings) -> None:
-        self.solution, self.model, self.scales = solution, solution.model, solution.scales
+        self.solution, self.system, self.scales = solution, solution.system, solution.scales
         self.seed: int = settings["seed"]
         self.paths: int = settings["paths"]
         given = settings["start"] if settings["start"] is not None else solution.problem.start
         self.start = list(given) if given is not None else mean_start(solution)
-        self.x = as_start(self.model, self.start)
+        self.x = as_start(self.system, self.start)
         self._draws = {use: solution.draws(use) for use in ("calibration", "test")}
 
     def draws(self, purpose: str, use: str = "test") -> Draws:
@@ -43,10 +43,10 @@ class Trial:
     def full_states(self, x: Tensor, alpha: float | Tensor) -> Tensor:
         """Starts as the solver holds them: under a CVaR limit, with the best threshold for alpha."""
         network = self.solution.networks["control"]
-        return in_chunks(lambda *rows: begin(self.model, network, *rows), x, x.new_ones(len(x)) * alpha)
+        return in_chunks(lambda *rows: begin(self.system, network, *rows), x, x.new_ones(len(x)) * alpha)
 
     def policy(self, alpha: float) -> FixedPolicy:
-        threshold = float(self.full_states(self.x, alpha)[0, -1]) if self.model.cvar else None
+        threshold = float(self.full_states(self.x, alpha)[0, -1]) if self.system.cvar else None
         return self.solution.policy(PlanKey(alpha, threshold))
 
     def starts(self, policy: FixedPolicy, n: int) -> Tensor:
@@ -56,8 +56,8 @@ class Trial:
         """(date, x, u) at one date on each of n paths, in order of date; the dates are spread evenly."""
         draws, x = self.draws(purpose), self.starts(policy, n)
         places = torch.arange(n, dtype=torch.float64, device=x.device) + draws.uniform(n)
-        date = (places * (self.model.steps / n)).floor().clamp(max=self.model.steps - 1).to(x)
-        steps = rollout(self.model, policy.control, x, draws)
+        date = (places * (self.system.steps / n)).floor().clamp(max=self.system.steps - 1).to(x)
+        steps = rollout(self.system, policy.control, x, draws)
         seen = [(step.x[date == step.index], step.u[date == step.index]) for step in steps]
         states, controls = (torch.cat(column) for column in zip(*seen, strict=True))
         return date, states, controls

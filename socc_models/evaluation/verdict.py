@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from socc_models.dynamics.system import COST, REWARD
 from socc_models.evaluation.agreement import COLUMNS
 from socc_models.evaluation.numerals import percent, plain, with_error
-from socc_models.model import COST, REWARD
-from socc_models.plan import Estimate
-from socc_models.planning import TOLERANCE
+from socc_models.solution.plan import Estimate
+from socc_models.solution.planning import TOLERANCE
 
 if TYPE_CHECKING:
     from socc_models.evaluation.result import Evaluation

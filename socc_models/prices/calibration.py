@@ -17,9 +17,9 @@ from socc_models.catalogue.fund import Fund
 from socc_models.catalogue.parameters import as_list
 from socc_models.catalogue.writing import commented, entry
 from socc_models.errors import ProblemError
-from socc_models.limits import CVaR
 from socc_models.prices.estimates import Array, Estimates, estimate
 from socc_models.prices.history import History, read_history
+from socc_models.problem.limits import CVaR
 
 LEVEL, USUAL_BUDGET = 0.95, 0.15
 SHORT_YEARS = 5
@@ -114,7 +114,7 @@ class Calibration:
             )
         if self.shrink:
             lines.append(
-                f"Sample drifts are partly luck, so they were moved {found.shrinkage:.0%} of the way to "
+                f"Sample drifts are partly control_variate, so they were moved {found.shrinkage:.0%} of the way to "
                 f"{found.shrunk_towards:.1%} (Bayes-Stein)."
             )
         return "\n".join(_printable(line) for line in [*lines, *self.notes()])

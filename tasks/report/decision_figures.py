@@ -21,8 +21,8 @@ from socc.tasks.report.drawing import (
 from socc_models.evaluation import Evaluation
 from socc_models.evaluation.numerals import plain
 from socc_models.evaluation.trial import Array
-from socc_models.plan import Estimate
-from socc_models.problem import Problem
+from socc_models.solution.plan import Estimate
+from socc_models.problem.statement import Problem
 
 BINS, TAIL = 60, 0.005
 FAR = 3  # a budget or a constant this many frontier lengths away is left out, so as not to squash the curve

@@ -11,8 +11,8 @@ from socc.tasks.report import decision_figures, path_figures
 from socc_models.evaluation import Evaluation, verdict
 from socc_models.evaluation.agreement import COLUMNS
 from socc_models.evaluation.numerals import percent, plain, with_error
-from socc_models.limits import CVaR
-from socc_models.problem import Problem
+from socc_models.problem.limits import CVaR
+from socc_models.problem.statement import Problem
 
 MOST_LISTED = 12  # states or controls in a table; the rest fold away
 

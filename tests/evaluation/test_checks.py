@@ -10,7 +10,7 @@ from benchmarks.gap_estimate import by_grid, by_riccati, true_gap
 from benchmarks.references import solve_on_grid, stretched_grid
 from socc_models import solve
 from socc_models.catalogue.regulator import Regulator, regulator
-from socc_models.samples import draw_samples
+from socc_models.dynamics.samples import draw_samples
 from socc_models.settings import stage_settings
 from socc_models.stages import run_stage
 
@@ -76,7 +76,7 @@ def test_a_spoilt_policy_is_flagged_with_about_its_true_gap(evaluated):
     policy = solution.networks["control"].actor
     with torch.no_grad():
         policy.last.mul_(0.45)  # part of the way to one control for every state
-    upstream = {"samples": draw_samples(solution.model, 0), **solution.networks}
+    upstream = {"samples": draw_samples(solution.system, 0), **solution.networks}
     solution.networks["value"] = run_stage(
         "value", solution.problem, upstream, stage_settings("quick")["value"], "cpu"
     )

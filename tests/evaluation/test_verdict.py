@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from socc_models import Box, Estimate, Problem, ProblemError, Solution
 from socc_models.evaluation.numerals import plain, with_error
-from socc_models.plan import PlanKey
-from socc_models.samples import draw_samples
+from socc_models.solution.plan import PlanKey
+from socc_models.dynamics.samples import draw_samples
 
 
 def drifting(**changes):
@@ -84,7 +84,7 @@ def test_without_a_start_or_a_budget_the_middles_are_taken(evaluated, fund_solut
 def test_a_plan_that_overspends_on_the_test_paths_is_never_called_met(evaluated, briefly):
     problem = drifting(initial=Box([0.0], [0.0]), controls=Box([0.0], [0.0]), cost=lambda x: x[:, 0] ** 4)
     solution = briefly(problem, iterations=1)
-    samples = draw_samples(solution.model, seed=0)
+    samples = draw_samples(solution.system, seed=0)
     wilder = replace(samples, test=replace(samples.test, increments=3 * samples.test.increments))
     budget = 1.5 * 3 * 0.3**4
     assert evaluated(solution, budget=budget, paths=64).plan is not None

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from socc_models import Box, CVaR, ExpectedShortfall, ProblemError, ShortfallProbability, Simplex
 from socc_models.catalogue import MODELS, battery, fund, hedge, insurer, insurer_solvency, pension, regulator
 from socc_models.catalogue.utility import power_utility
-from socc_models.checks import check_problem
+from socc_models.dynamics.checks import check_problem
 
 TWO_ASSETS = {"drift": [0.05, 0.1], "volatility": [0.1, 0.3], "correlation": 0.5, "rate": 0.02}
 VARIANTS = {name: model.build() for name, model in MODELS.items()} | {

@@ -13,7 +13,7 @@ from socc.tasks.definition import Definition
 from socc.tasks.local_store import LocalStore
 from socc_models import solve
 from socc_models.stages import STAGES
-from socc_models.storage import load_network
+from socc_models.networks.storage import load_network
 
 
 @pytest.fixture(scope="module")

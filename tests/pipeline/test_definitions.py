@@ -17,7 +17,7 @@ from socc.tasks.request import Request
 from socc.tasks.samples import read_paths, write_paths
 from socc.tasks.tables import as_cell
 from socc_models import ProblemError
-from socc_models.samples import PathSet
+from socc_models.dynamics.samples import PathSet
 
 
 def read(project, name="drift.py"):

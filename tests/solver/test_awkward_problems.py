@@ -22,13 +22,13 @@ from socc_models import (
     TrainingError,
     solve,
 )
-from socc_models.batches import batches
+from socc_models.training.batches import batches
 from socc_models.catalogue import fund
-from socc_models.checks import jumps
-from socc_models.improvement import find_ties
-from socc_models.lesson import Lesson, whole_frontier
-from socc_models.model import Model
-from socc_models.samples import draw_set, with_enough_starts
+from socc_models.dynamics.checks import jumps
+from socc_models.training.improvement import find_ties
+from socc_models.training.job import Target, whole_frontier
+from socc_models.dynamics.system import System
+from socc_models.dynamics.samples import draw_set, with_enough_starts
 
 
 def brief(**changes):
@@ -223,8 +223,8 @@ def test_the_least_cvar_is_cash_from_every_start():
 
 
 def ties_in(solution):
-    model, network, draws = solution.model, solution.networks["control"], solution.draws("test").seeded(0, "")
-    return find_ties(model, network, next(batches(model, network, Lesson(whole_frontier), draws, 512)), draws)
+    model, network, draws = solution.system, solution.networks["control"], solution.draws("test").seeded(0, "")
+    return find_ties(model, network, next(batches(model, network, Target(whole_frontier), draws, 512)), draws)
 
 
 def test_a_cheap_control_is_no_tie():
@@ -282,7 +282,7 @@ def test_the_integrand_feels_noises_of_opposite_sign():
 
 
 def test_long_noisy_paths_still_train_on_many_starts():
-    model = Model(
+    model = System(
         effort_problem(steps=2000, initial=Box(0.0, 1.0), diffusion=[[0.02] * 100]), torch.device("cpu")
     )
     stored = draw_set(model, seed=0)

@@ -42,7 +42,7 @@ class Strays(TorchFunctionMode):
 
 def use(problem, loss, device):
     solution = solve(problem, settings=TINY | {"loss": loss}, device=device)
-    x = solution.model.start_range.mean(0, keepdim=True)
+    x = solution.system.start_range.mean(0, keepdim=True)
     evaluate(solution, stage_settings(overrides={"paths": 64})["evaluation"])
     return solution.value(0.5, x, 9.0), *solution.control(0.5, x, 9.0), solution.boundary_control(0.5, x)
 

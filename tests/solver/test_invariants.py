@@ -10,12 +10,12 @@ from scipy.stats import chi2
 from solver_cases import TINY, Tracking, effort_problem
 
 from socc_models import Box, ProblemError, Simplex, solve
-from socc_models.control_sets import control_set
-from socc_models.model import Model
-from socc_models.quadrature import landings, rules
-from socc_models.samples import Draws, draw_samples
-from socc_models.steps.value import ladder
-from socc_models.storage import FORMAT_VERSION, load_network, write_tensors
+from socc_models.problem.control_sets import control_set
+from socc_models.dynamics.system import System
+from socc_models.dynamics.quadrature import quadrature_nodes, rules
+from socc_models.dynamics.samples import Draws, draw_samples
+from socc_models.training.steps.value import ladder
+from socc_models.networks.storage import FORMAT_VERSION, load_network, write_tensors
 
 CPU = torch.device("cpu")
 times = st.floats(0, 1)
@@ -96,16 +96,16 @@ def test_every_quadrature_rule_has_the_right_variance_and_together_they_are_norm
 @pytest.mark.parametrize("ruler", [torch.ones(2), None], ids=["along the main direction", "radial"])
 @pytest.mark.parametrize("strata", [1, 2])
 def test_landings_give_the_mean_of_a_kink_under_correlated_noise(ruler, strata):
-    draws = Draws(draw_samples(Model(effort_problem(), CPU), 0).test, CPU).seeded(0, "test")
+    draws = Draws(draw_samples(System(effort_problem(), CPU), 0).test, CPU).seeded(0, "test")
     sigma, across = torch.tensor([[1.0, 0.5, 0.0], [-0.3, 0.8, 0.6]]), torch.tensor([1.0, -2.0])
-    points, weights = landings(torch.zeros(50_000, 2), sigma, 0.25, ruler, draws, strata)
+    points, weights = quadrature_nodes(torch.zeros(50_000, 2), sigma, 0.25, ruler, draws, strata)
     means = (weights * (points @ across).relu()).sum(0)
     exact = 0.5 * float((across @ sigma).norm()) / math.sqrt(2 * math.pi)
     assert float(means.mean()) == pytest.approx(exact, abs=4 * float(means.std()) / math.sqrt(len(means)))
 
 
 def test_samples_have_variance_dt_and_share_no_paths():
-    samples = draw_samples(Model(Tracking.problem, CPU), 0)
+    samples = draw_samples(System(Tracking.problem, CPU), 0)
     rows = samples.training.increments.reshape(-1, 2).astype(float)
     assert rows.T @ rows / len(rows) == pytest.approx(torch.eye(2).numpy() / Tracking.steps, abs=1e-6)
     assert not (samples.training.increments == samples.test.increments).all(axis=(1, 2)).any()

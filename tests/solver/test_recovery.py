@@ -5,13 +5,13 @@ import torch
 from solver_cases import effort_problem
 
 from socc_models import Box, solve
-from socc_models.safety import MOST_RETREATS, Safety
+from socc_models.training.rollback import MOST_RETREATS, Rollback
 
 
 @pytest.mark.parametrize("surge", [1e3, float("inf"), float("nan")])
 def test_a_surge_restores_earlier_weights_a_limited_number_of_times(surge):
     weight = torch.zeros(2)
-    safety = Safety([weight])
+    safety = Rollback([weight])
     assert not safety.retreat_from(1e-3)
     weight += 1
     assert not safety.retreat_from(0.5)

@@ -10,13 +10,13 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from socc_models import Box, CVaR, ShortfallProbability, Simplex, solve
 from socc_models.catalogue import regulator
-from socc_models.lesson import Lesson, whole_frontier
-from socc_models.model import Model
-from socc_models.replay import LARGEST_MULTIPLE, batch_for_card
-from socc_models.samples import Draws, draw_samples
-from socc_models.scouting import first_guess, new_network
+from socc_models.training.job import Target, whole_frontier
+from socc_models.dynamics.system import System
+from socc_models.training.cuda_graph import LARGEST_MULTIPLE, batch_for_card
+from socc_models.dynamics.samples import Draws, draw_samples
+from socc_models.training.scale_estimation import first_guess, new_network
 from socc_models.settings import stage_settings
-from socc_models.training import Job, fit, improve
+from socc_models.training.actor_critic import Job, fit, improve
 
 CPU, aten = torch.device("cpu"), torch.ops.aten
 NEED_THE_HOST = {aten._local_scalar_dense, aten.nonzero, aten.lift_fresh, aten._linalg_eigh, aten.is_nonzero}
@@ -67,12 +67,12 @@ class Tape(TorchDispatchMode):
 
 
 def weights_after_training(problem, capture):
-    model = Model(problem, CPU)
+    model = System(problem, CPU)
     draws = Draws(draw_samples(model, 0).training, CPU).seeded(0, "test")
     settings = stage_settings(overrides={"iterations": 110, "batch": 64, "width": 8})["boundary_control"]
-    job, lesson = Job(model, draws, settings, capture=capture), Lesson(whole_frontier, dither=0.5)
-    network = improve(job, lesson, new_network(job, first_guess(job)))
-    fitted = fit(replace(job, settings=settings | {"iterations": 5}), lesson, network, network.critic)
+    job, target = Job(model, draws, settings, capture=capture), Target(whole_frontier, dither=0.5)
+    network = improve(job, target, new_network(job, first_guess(job)))
+    fitted = fit(replace(job, settings=settings | {"iterations": 5}), target, network, network.critic)
     return [*network.actor.parameters(), *fitted.critic.parameters()]
 
 
@@ -83,7 +83,7 @@ def test_a_replayed_step_trains_exactly_as_an_eager_one(name):
 
 
 def test_batches_grow_with_the_card_until_its_memory_limits_them():
-    small, wide = (Model(regulator(dimension=d), CPU) for d in (2, 100))
+    small, wide = (System(regulator(dimension=d), CPU) for d in (2, 100))
     assert batch_for_card(small, 768, processors=132, memory=80 * 2**30) == 768 * LARGEST_MULTIPLE
     assert batch_for_card(small, 768, processors=24, memory=8 * 2**30) == 768 * 3
     assert batch_for_card(wide, 768, processors=132, memory=2 * 2**30) == 768

@@ -2,7 +2,7 @@
 
 import torch
 
-from socc_models.soap import Soap
+from socc_models.training.soap import Soap
 
 SHAPES = ((3, 7), (8, 8), (2, 4, 4), (70, 5))
 

@@ -1,0 +1,85 @@
+"""The user's functions as the solver calls them: on one device, in float32, with every shape checked."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from socc_models.errors import ProblemError
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import Problem, check_size
+
+REAL = torch.float32
+TERMINAL, RUNNING = ("reward", "cost"), ("running_reward", "running_cost")
+
+
+def pick_device(device: str | torch.device) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind = str(device).partition(":")[0]
+    if kind not in ("cpu", "cuda"):
+        raise ProblemError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}")
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise ProblemError("device 'cuda' was asked for, but torch finds no GPU; use 'cpu' or 'auto'")
+    return torch.device(device)
+
+
+def draw_starts(problem: Problem, n: int, seed: int) -> Tensor:
+    """(n, d) starting states, in float64 on the CPU."""
+    sampler = problem.initial.sample if isinstance(problem.initial, Box) else problem.initial
+    try:
+        with torch.random.fork_rng(devices=[]):  # for a sampler that ignores its generator
+            torch.default_generator.manual_seed(seed + 1)
+            drawn = sampler(n, torch.Generator("cpu").manual_seed(seed))
+        starts = torch.as_tensor(drawn, dtype=torch.float64, device="cpu").detach()
+    except Exception as error:
+        raise ProblemError(f"initial(n, generator) raised {type(error).__name__}: {error}") from error
+    if starts.dim() != 2 or len(starts) != n or not starts.isfinite().all():
+        raise ProblemError(f"initial returned shape {tuple(starts.shape)}; expected ({n}, d), all finite")
+    return starts
+
+
+class Functions:
+    """Dates are counted in steps."""
+
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        self.problem, self.device, self.figure = problem, device, problem.constraint.figure
+        self.states = draw_starts(problem, 2, seed=0).shape[1]
+        check_size("states", self.states)
+        self.noises = 0  # until the law of motion has counted them, any number passes
+
+    def clock(self, date: Tensor) -> Tensor:
+        return (date.double() * self.problem.dt).to(REAL)
+
+    def __call__(self, name: str, *arguments: Tensor) -> Tensor:
+        """The function of that name, on (x,) or (t, x, u)."""
+        function = self.figure if name == "cost" else getattr(self.problem, name)
+        like, n = arguments[-1], len(arguments[-1])
+        if function is None:
+            return like.new_zeros(n)
+        try:
+            answer = torch.as_tensor(function(*arguments), dtype=REAL, device=self.device)
+        except Exception as error:
+            raise ProblemError(explain_failure(name, error)) from error
+        shape, d = tuple(answer.shape), self.states
+        if name == "diffusion":
+            m = self.noises or (shape or (0,))[-1]
+            if m and shape in ((n, d, m), (d, m)):
+                return answer
+            expected = f"({n}, {d}, m) or ({d}, m), for m Brownian motions"
+        elif name == "drift":
+            if shape == (n, d) or (d == 1 and shape == (n,)):
+                return answer if answer.dim() == 2 else answer[:, None]
+            expected = f"({n}, {d})"
+        else:
+            if shape in ((n,), (n, 1)):
+                return answer if answer.dim() == 1 else answer[:, 0]
+            expected = f"({n},)"
+        raise ProblemError(f"{name} returned shape {shape} for {n} paths; expected {expected}")
+
+
+def explain_failure(name: str, error: Exception) -> str:
+    if "numpy()" in str(error):
+        return f"{name} goes through NumPy, so it has no gradient; write it with torch operations"
+    hint = "; move constants with .to(x)" if "dtype" in str(error) or "device" in str(error) else ""
+    return f"{name} raised {type(error).__name__}: {error}{hint}"

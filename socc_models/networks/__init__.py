@@ -1,0 +1,1 @@
+"""The policy and the critic, the units that they work in, and their files."""

@@ -1,0 +1,1 @@
+"""Answers in the user's units: queries, plans and saved solutions."""

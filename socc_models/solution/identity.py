@@ -1,0 +1,69 @@
+"""Recognising the problem that a saved solution belongs to, by what its functions answer."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from socc_models.dynamics.checks import probe_points
+from socc_models.dynamics.system import System
+from socc_models.errors import ProblemError
+from socc_models.networks.storage import read_tensors, write_tensors
+from socc_models.problem.limits import CVaR
+
+FILE = "problem.safetensors"
+
+
+def facts(system: System) -> dict[str, object]:
+    problem = system.problem
+    return {
+        "horizon": float(problem.horizon),
+        "steps": system.steps,
+        "number of states": system.visible,
+        "number of noises": system.noises,
+        "kind of controls": f"{type(problem.controls).__name__}({problem.controls.size})",
+        "max_budget": None if problem.max_budget is None else float(problem.max_budget),
+        "CVaR level": float(problem.cost.level) if isinstance(problem.cost, CVaR) else None,
+    }
+
+
+def answers(system: System, date: Tensor, x: Tensor, u: Tensor) -> dict[str, Tensor]:
+    found = {name: system.call(name, x) for name in ("reward", "cost")}
+    for name in ("drift", "diffusion", "running_reward", "running_cost"):
+        found[name] = system.call(name, system.clock(date), x, u)
+    uneven = 2 + torch.arange(system.noises, dtype=x.dtype, device=x.device).cos()
+    found["diffusion"] = found["diffusion"].expand(len(x), -1, -1) @ uneven
+    far = 1e30 * torch.ones_like(u[:2]) * u.new_tensor([[-1], [1]])
+    return found | {"controls": system.controls.project(far)}
+
+
+def save_identity(system: System, folder: Path, reach: Tensor, samples_seed: int) -> None:
+    """Probe all over the states that the solution reaches, since F and G may be flat round the starts."""
+    date, _, u = (probe.repeat_interleave(8, 0) for probe in probe_points(system))
+    low, high = reach[:, 0, : system.visible].amin(0), reach[:, 1, : system.visible].amax(0)
+    shares = torch.rand(len(u), len(low), generator=torch.Generator("cpu").manual_seed(0), device="cpu")
+    x = low.lerp(high, shares.to(low))
+    tensors = answers(system, date, x, u) | {"date": date, "x": x, "u": u, "initial": system.start_range}
+    write_tensors(folder / FILE, tensors, facts(system) | {"samples_seed": samples_seed})
+
+
+def check_same_problem(system: System, folder: Path) -> int:
+    """Raise ProblemError unless the folder holds this problem's solution; return its samples' seed."""
+    saved, saved_facts = read_tensors(folder / FILE, system.device)
+    different = [name for name, fact in facts(system).items() if fact != saved_facts[name]]
+    if not different:
+        found = answers(system, saved["date"], saved["x"], saved["u"]) | {"initial": system.start_range}
+        different = [name for name, answer in found.items() if not close(answer, saved[name])]
+    if different:
+        raise ProblemError(
+            f"{folder} holds the solution of another problem: they differ in {', '.join(different)}"
+        )
+    return int(saved_facts["samples_seed"])
+
+
+def close(found: Tensor, saved: Tensor) -> bool:
+    """Equal up to the rounding in which two machines differ."""
+    found, saved = found.nan_to_num(0, 0, 0), saved.nan_to_num(0, 0, 0)
+    return bool(((found - saved).abs() <= 1e-5 * (saved.abs() + saved.abs().mean(0))).all())

@@ -1,0 +1,157 @@
+"""The five trained networks, answering in the user's units."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from socc_models.dynamics.functions import pick_device
+from socc_models.dynamics.rollout import in_chunks
+from socc_models.dynamics.samples import Draws, Samples
+from socc_models.dynamics.system import COST, REWARD, System
+from socc_models.errors import ProblemError
+from socc_models.networks.network import Network
+from socc_models.networks.storage import load_network, save_network
+from socc_models.problem.sets import Box
+from socc_models.problem.statement import Problem
+from socc_models.solution.answers import Answers
+from socc_models.solution.identity import check_same_problem, save_identity
+from socc_models.solution.measurement import Meter
+from socc_models.solution.plan import FixedPolicy, Plan, PlanKey
+from socc_models.solution.planning import make_plan
+from socc_models.solution.queries import Numbers, as_budgets, as_count, as_date, as_start, as_states
+
+NETWORKS = ("boundary_control", "boundary", "boundary_value", "control", "value")
+FEWEST_PLAN_PATHS = 64  # below this a standard error means little
+
+
+class Solution:
+    """Queries take a time t, states x (n, d) and budgets p, and hold from one date until the next.
+
+    Under a CVaR limit a query treats (t, x) as a new start, and chooses the best threshold for it.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        networks: Mapping[str, Network],
+        samples: Samples | None = None,
+        device: str | torch.device = "auto",
+    ) -> None:
+        self.problem, self.networks, self.system = problem, networks, System(problem, pick_device(device))
+        self.answers, self.scales = Answers(self.system, networks), networks["control"].scales
+        self.state_names = list(problem.state_names or (f"x{i}" for i in range(self.system.visible)))
+        self.control_names = list(problem.control_names or (f"u{i}" for i in range(problem.controls.size)))
+        self._samples, self.samples_seed = samples, 0
+        coverage = networks["control"].coverage
+        assert coverage is not None
+        self._coverage = coverage
+
+    @torch.no_grad()
+    def boundary_control(self, t: float, x: Numbers) -> Tensor:
+        """Step 1: the least-cost control, (n, k)."""
+        date, x = self._point(t, x)
+        return in_chunks(self.answers.least_cost_control, date.clamp(max=self.system.steps - 1), x)
+
+    @torch.no_grad()
+    def boundary(self, t: float, x: Numbers) -> Tensor:
+        """Step 2: w, the least budget that can be met, (n,)."""
+        return self.answers.checked_edge(*self._point(t, x), COST)
+
+    @torch.no_grad()
+    def boundary_value(self, t: float, x: Numbers) -> Tensor:
+        """Step 3: the best reward at p = w, (n,)."""
+        return self.answers.checked_edge(*self._point(t, x), REWARD)
+
+    @torch.no_grad()
+    def control(self, t: float, x: Numbers, p: Numbers) -> tuple[Tensor, Tensor]:
+        """Step 4: the control (n, k) and the integrand a (n, m) of dP = -g dt + a . dW."""
+        date, x, p = self._budgeted_point(t, x, p)
+        date = date.clamp(max=self.system.steps - 1)
+        alpha = self.answers.alpha(date, x, p)
+        u = in_chunks(self.answers.control, date, x, alpha)
+        return u, in_chunks(self.answers.integrand, date, x, u, alpha)
+
+    @torch.no_grad()
+    def value(self, t: float, x: Numbers, p: Numbers) -> Tensor:
+        """Step 5: V, (n,); -inf where the budget is below the boundary."""
+        return self.answers.value(*self._budgeted_point(t, x, p))
+
+    @torch.no_grad()
+    def plan(self, start: Numbers, budget: float, *, paths: int | None = None) -> Plan:
+        """The best policy found, from one start at t = 0, whose cost simulation shows to be within the budget.
+
+        It simulates as many paths as its precision needs. `paths`, which the effort sets by default, caps
+        those with a control variate; plain paths are cheaper, and a rare cost gets all that it needs.
+        """
+        meter, largest = self.meter(start, paths), self.problem.max_budget
+        p = as_budgets(self.system, budget, 1)
+        if not p.isfinite() or (largest is not None and float(p) > largest + 1e-6 * abs(largest)):
+            limit = "finite" if largest is None else f"at most max_budget, {largest:g}"
+            raise ProblemError(f"a budget of {float(p):g} is outside the range solved: it must be {limit}")
+        return make_plan(meter, float(p))
+
+    def policy(self, key: PlanKey) -> FixedPolicy:
+        """The policy of an earlier plan, from its `key`, with no simulation."""
+        return FixedPolicy(self.answers, key)
+
+    def covers(self, t: float, x: Numbers) -> Tensor:
+        """Whether training paths went near each state at that date, (n,)."""
+        (low, high), states = self.covered_range(t), as_states(self.system, x)
+        inside = (states.ge(low) & states.le(high)).all(1)
+        if float(t) == 0 and isinstance(self.problem.initial, Box):  # its corners are starts like any other
+            return inside
+        return inside & self._coverage.near(as_date(self.system, t), states)
+
+    def covered_range(self, t: float) -> Tensor:
+        """(2, d): the lowest and highest states that are covered at t."""
+        date = as_date(self.system, t)
+        # A state observed between two dates has moved part of the way to the next one.
+        near = self._coverage.box[
+            date : date + 1 + (t > (date + 1e-3) * self.system.dt), :, : self.system.visible
+        ]
+        low, high = near[:, 0].amin(0), near[:, 1].amax(0)
+        margin = 0.02 * (high - low) + 1e-6 * high.abs()
+        return torch.stack([low - margin, high + margin])
+
+    def save(self, folder: str | Path) -> None:
+        """Write the networks as safetensors, with what `load` needs to recognise the problem."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for name in NETWORKS:
+            save_network(self.networks[name], Path(folder, f"{name}.safetensors"))
+        save_identity(self.system, Path(folder), self._coverage.box, self.samples_seed)
+
+    @staticmethod
+    def load(folder: str | Path, problem: Problem, device: str | torch.device = "auto") -> Solution:
+        """A saved solution; refused unless `problem` is the one that was solved."""
+        samples_seed = check_same_problem(System(problem, pick_device(device)), Path(folder))
+        networks = {name: load_network(Path(folder, f"{name}.safetensors"), device) for name in NETWORKS}
+        solution = Solution(problem, networks, device=device)
+        solution.samples_seed = samples_seed
+        return solution
+
+    def draws(self, use: str) -> Draws:
+        """A stream of the "calibration" or "test" paths, for the caller to seed."""
+        self._samples = self._samples or self.system.samples(self.samples_seed)
+        return Draws(getattr(self._samples, use), self.system.device)
+
+    def meter(self, start: Numbers, paths: int | None = None) -> Meter:
+        """What measures policies from a start."""
+        paths = self.networks["control"].plan_paths if paths is None else paths
+        most = as_count("paths", paths, FEWEST_PLAN_PATHS)
+        return Meter(self.answers, cache(self.draws), as_start(self.system, start), most)
+
+    def _point(self, t: float, x: Numbers) -> tuple[Tensor, Tensor]:
+        """Dates and full states, for a query on the boundary."""
+        x = as_states(self.system, x)
+        date = x.new_full((len(x),), as_date(self.system, t))
+        return date, self.answers.cheapest_start(date, x)
+
+    def _budgeted_point(self, t: float, x: Numbers, p: Numbers) -> tuple[Tensor, Tensor, Tensor]:
+        x = as_states(self.system, x)
+        date, p = x.new_full((len(x),), as_date(self.system, t)), as_budgets(self.system, p, len(x))
+        return date, self.answers.best_start(date, x, p), p

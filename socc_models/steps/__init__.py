@@ -1,1 +1,0 @@
-"""The slides' five steps, one a file."""

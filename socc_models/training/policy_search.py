@@ -1,0 +1,149 @@
+"""How steps 1 and 4 find their policy: two methods in turn, with simulation to choose between them.
+
+1. Actor-critic training, which is called off if the critic leads the policy astray.
+2. Pathwise gradients, for as long as they gain. Where they do, later stages rely on them alone.
+3. A comparison with the best constant controls. A policy that trails them starts again from them.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from socc_models.dynamics.estimate import Estimate
+from socc_models.errors import TrainingError
+from socc_models.networks.constant_controls import ConstantSearch
+from socc_models.networks.network import Network
+from socc_models.networks.policy import Policy
+from socc_models.training import pathwise
+from socc_models.training.actor_critic import evaluate_policy, improve_policy
+from socc_models.training.job import Job, Target
+from socc_models.training.judge import SURE, Judge
+
+# Shares of the stage's iterations, and of its learning rate, for each kind of pathwise round.
+LEAD, PROBE, ROUND = (0.08, 1.6), (0.04, 0.25), (0.3, 0.8)
+WARM_UP, REFIT = 0.08, 0.35  # shares of the iterations in which a critic catches up with its policy
+WORTH_A_ROUND, WORTH_ANOTHER = 5e-4, 5e-3  # gains in spans: of the probe, and of the last round
+MOST_ROUNDS = 3
+POOR, FAILED = 0.02, 0.1  # spans by which a policy may trail a constant control before a restart, and at last
+COMPARED_STARTS, COMPARED_PATHS = 4, 512
+
+
+def dbg(*a):
+    if os.environ.get("DBG"):
+        import time
+
+        print(f"[{time.process_time():.0f}]", *a, flush=True)
+
+
+def search(job: Job, target: Target, network: Network, untrained: bool = False) -> Network:
+    """The best policy found from this one, with a critic that values it."""
+    if network.constants is None:
+        alpha = network.scales.alpha(network.scales.span.new_tensor([0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1.0]))
+        network = replace(
+            network, constants=constant_search(job, network).along_frontier(alpha, COMPARED_PATHS // 4)
+        )
+    found = train(job, target, network, untrained)
+    if not job.insists:
+        return found
+    shortfall, constant = behind_constants(job, found)
+    dbg("behind", shortfall)
+    if shortfall > POOR:
+        judge = Judge(job, target.shares, found)
+        judge.offer(train(job.share(1.5), target, restarted(job, found, constant), untrained=True))
+        found = judge.best
+        if (shortfall := behind_constants(job, found)[0]) > FAILED:
+            raise TrainingError(
+                f"training failed: after a restart, the policy still trails a constant control by "
+                f"{100 * shortfall:.0f} % of the frontier's span. Narrow the controls or the starts, set "
+                "max_budget, or undo any change to the learning rate"
+            )
+    return found
+
+
+def train(job: Job, target: Target, network: Network, untrained: bool) -> Network:
+    judge, by_paths = Judge(job, target.shares, network), pathwise.serves(job.system, network.scales)
+
+    def pathwise_round(kind: tuple[float, float], exploration: float, hopeful: bool) -> tuple[bool, Estimate]:
+        candidate, (share, pace) = judge.best.copy(), kind
+        iterations, rate = pathwise.iterations_for(job, share), pace * job.settings.learning_rate
+        pathwise.ascend(job, target.shares, candidate, iterations, rate, exploration)
+        result = judge.offer(candidate, hopeful)
+        dbg("pathwise", kind, result[0], str(result[1]))
+        return result
+
+    gain = network.last_gain
+    if untrained and by_paths:
+        pathwise_round(LEAD, 1.0, True)
+    if gain is None and actor_critic(job, target, judge, warm_up=untrained):
+        if not by_paths or pathwise_round(PROBE, 0.0, False)[1].bound(-SURE) < WORTH_A_ROUND:
+            return judge.best if judge.best.threshold_rule is None else refitted(job, target, judge.best)
+    if not by_paths:
+        actor_critic(job.but(learning_rate=job.settings.learning_rate / 3), target, judge, warm_up=True)
+        return refitted(job, target, judge.best)
+    for number in range(MOST_ROUNDS if job.insists else 1):
+        kept, gain = pathwise_round((ROUND[0], ROUND[1] / 2**number), 0.5 ** (1 + number), True)
+        if kept and gain.bound(-SURE) < WORTH_ANOTHER:
+            break
+    return replace(refitted(job, target, judge.best), last_gain=gain)
+
+
+def actor_critic(job: Job, target: Target, judge: Judge, warm_up: bool) -> bool:
+    """Whether it ran to its end and was kept."""
+    candidate = judge.best.copy()
+    try:
+        if warm_up:
+            candidate.critic = evaluate_policy(job.share(WARM_UP), target, candidate, candidate.critic)
+        candidate.threshold_rule, judge.warnings = None, 0
+        finished = improve_policy(job, target, candidate, judge.watch)
+        result = judge.offer(candidate, benefit_of_doubt=True) if finished else (False, "called off")
+        dbg("actor-critic", result[0], str(result[1]), job.log.done)
+        return result[0]
+    except TrainingError:  # if the problem's own functions are the cause, the next simulation says so again
+        return False
+
+
+def refitted(job: Job, target: Target, network: Network) -> Network:
+    on_policy = replace(target, exploration=0.1)
+    return replace(network, critic=evaluate_policy(job.share(REFIT), on_policy, network, network.critic))
+
+
+def restarted(job: Job, network: Network, constant: Tensor) -> Network:
+    """New weights, that begin by holding this control."""
+    scales = replace(network.scales, control_mean=constant)
+    policy = Policy.new(job.system, scales, len(network.critic.second), job.draws)
+    return replace(network.copy(scales), policy=policy, last_gain=None)
+
+
+def constant_search(job: Job, network: Network) -> ConstantSearch:
+    draws = job.draws.fork(job.settings.seed, "constants")
+    return ConstantSearch(job.system, network.scales, draws.starts(COMPARED_STARTS), draws)
+
+
+@torch.no_grad()
+def lead_over_constants(
+    job: Job, network: Network, alpha: float, judged_at: float
+) -> tuple[Estimate, Tensor]:
+    """The lead in J of the policy at alpha over the best of the network's constants, and that constant."""
+    assert network.constants is not None
+    system, search = job.system, constant_search(job, network)
+    x = search.starts.repeat_interleave(COMPARED_PATHS, 0)
+    alphas = x.new_full((len(x),), alpha)
+    act, paths = partial(network.act, system, alpha=alphas), search.common_paths(COMPARED_PATHS)
+    own = search.run(act, network.begin(system, x, alphas), 1, paths)
+    weights = network.scales.relative(x.new_tensor(judged_at)).double()
+    leads = (own - search.hold(network.constants, COMPARED_PATHS)) @ weights
+    best = leads.mean(1).nan_to_num(torch.inf).argmin()
+    return Estimate.of(leads[best]), network.constants[best]
+
+
+def behind_constants(job: Job, network: Network) -> tuple[float, Tensor]:
+    """The most by which the policy surely trails a constant control along the frontier, and that control."""
+    alphas = [1 - (1 - network.scales.floor) * rest for rest in (0.9, 0.5, 0.2, 0.02)]
+    leads = [lead_over_constants(job, network, alpha, alpha) for alpha in alphas]
+    lead, constant = min(leads, key=lambda found: found[0].bound(SURE))
+    return -lead.bound(SURE), constant

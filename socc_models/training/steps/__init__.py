@@ -1,0 +1,1 @@
+"""Pham's five steps, one a file."""

@@ -1,0 +1,35 @@
+"""Step 1: the least-cost control, with ties broken by reward.
+
+    u*(t, x) = lim over alpha -> 1 of argmax E[(1 - alpha) reward / span - alpha cost / span]
+
+Training crowds towards alpha = 1 but keeps the rest of the frontier in view. At states where the cost is
+indifferent, the policy at 1 therefore continues what the reward asks for just below it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from socc_models.dynamics.samples import Draws
+from socc_models.networks.network import Network
+from socc_models.training.job import Job, Target, whole_frontier
+from socc_models.training.judge import SURE
+from socc_models.training.policy_search import lead_over_constants, search
+from socc_models.training.scale_estimation import estimate_scales
+
+NEAR_SHARE, NEAR = 0.6, 0.2  # so many paths have an alpha within so much of the boundary
+TIE_BREAK = 1e-4  # the weight on the reward, when the policy is compared with constant controls
+
+
+def near_boundary(draws: Draws, n: int) -> Tensor:
+    """The rest of the frontier keeps a share: later steps must be right where its paths go."""
+    near = 1 - NEAR * draws.uniform(n) ** 6.0
+    return near.where(draws.uniform(n) < NEAR_SHARE, whole_frontier(draws, n))
+
+
+def train(job: Job) -> Network:
+    network = search(job, Target(near_boundary, smoothing=1.0), estimate_scales(job), untrained=True)
+    lead, constant = lead_over_constants(job, network, 1.0, judged_at=1 - TIE_BREAK)
+    return replace(network, least_cost_constant=constant) if lead.bound(SURE) < 0 else network

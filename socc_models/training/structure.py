@@ -1,0 +1,118 @@
+"""What calling the user's functions shows about a problem: where it jumps, and its series in time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from socc_models.dynamics.discontinuities import Function, bracket_jumps, is_discontinuous
+from socc_models.dynamics.functions import RUNNING, TERMINAL
+from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.system import System
+from socc_models.networks.features import smooth_in_time
+from socc_models.training.survey import Survey
+
+PROBES = 2048
+MOST_SWITCHED = 32  # controls that are searched for levels
+MOST_JUMPS, EVEN_LEVELS = 3, 7  # for each control: jumps that stay in one place, and levels for any others
+CLEARANCE = 2e-5  # of a control's range between a level and its jump, so that float64 agrees on the side
+TIME_PROBES, MOST_SERIES = 16, 3
+JAGGED = 0.03  # of a series' variation in time that smooth functions miss
+
+OfPoint = Callable[[Tensor, Tensor], Tensor]  # (x, u) -> (n,)
+
+
+def scalar_functions(system: System, date: Tensor, spread: Tensor, draws: Draws) -> dict[str, OfPoint]:
+    """f, g, and a mix of the states' moves under fixed noise."""
+    noise, mix = draws.increments(len(date)), draws.normal(system.visible) / system.shown(spread)
+
+    def move(x: Tensor, u: Tensor) -> Tensor:
+        return (system.dynamics.step(date, system.shown(x), u, noise) - system.shown(x)) @ mix
+
+    return {name: partial(system.rate, name, date) for name in RUNNING} | {"dynamics": move}
+
+
+def find_discontinuities(
+    system: System, seen: Survey, spread: Tensor, draws: Draws
+) -> tuple[tuple[str, ...], Tensor]:
+    """The functions that jump, and the levels (k, L) of the controls that jump or have a dead zone."""
+    # Twice as far from the mean as paths went, so that a jump just beyond them is found too.
+    ends = torch.cat([seen.final, 2 * seen.final - seen.final.mean(0)])
+    ends = ends[draws.integers(len(ends), len(ends))]
+    found = [name for name in TERMINAL if is_discontinuous(partial(system.final, name), ends)]
+    date, x, u = seen.some(PROBES, draws)
+    anywhere = system.controls.home + 1.5 * system.controls.radius * draws.normal(*u.shape)
+    u[::2] = system.controls.project(anywhere)[::2]
+    in_control: list[Function] = []
+    functions = scalar_functions(system, date, spread, draws)
+    for name, function in functions.items():
+        if is_discontinuous(partial(function, x), u):
+            in_control.append(partial(function, x))
+            found.append(name)
+        elif is_discontinuous(partial(function, u=u), x):
+            found.append(name)
+    levels = u.new_zeros(system.controls.size, 0)
+    if system.controls.separable and system.controls.size <= MOST_SWITCHED:
+        move = partial(functions["dynamics"], x)
+        each = torch.stack([levels_of(system, in_control, move, u, axis) for axis in range(len(levels))])
+        levels = each[:, each.isfinite().any(0)]
+    return tuple(found), levels
+
+
+def has_dead_zone(move: Function, u: Tensor, axis: int, values: Tensor) -> bool:
+    """Whether, at every state, a control moves nothing over one part of its range but does over another."""
+    moves = torch.stack([move(u.index_fill(1, u.new_tensor([axis]).long(), value)) for value in values])
+    dead = (moves.diff(dim=0).nan_to_num(0) == 0).all(1)
+    return bool(dead.any() and not dead.all())
+
+
+def levels_of(system: System, jumping: list[Function], move: Function, u: Tensor, axis: int) -> Tensor:
+    """Both sides of one control's commonest jumps, and even steps over its range; NaN for what it lacks."""
+    other = u.clone()
+    other[:, axis] = u[:, axis].roll(1)
+    sides = (bracket_jumps(function, u, other) for function in jumping)
+    places = torch.cat([u[:0, axis], *((left + right)[:, axis] / 2 for left, right in sides)])
+    low, high = system.controls.corners()[:, axis].aminmax()
+    even = low.lerp(high, torch.linspace(0, 1, EVEN_LEVELS, dtype=u.dtype, device=u.device))
+    levels, clearance = u.new_full((EVEN_LEVELS + 2 * MOST_JUMPS,), torch.nan), CLEARANCE * (high - low)
+    if len(places) or has_dead_zone(move, u, axis, even):
+        levels[:EVEN_LEVELS] = even
+    for jump in range(MOST_JUMPS):
+        together = (places[:, None] - places).abs() < clearance / 4
+        if not len(places) or together.sum(1).max() < 4:  # the rest move with the state
+            break
+        commonest = together.sum(1).argmax()
+        beside = places[commonest] + clearance * u.new_tensor([-1, 1])
+        levels[EVEN_LEVELS + 2 * jump :][:2] = beside.where((beside > low) & (beside < high), torch.nan)
+        places = places[~together[commonest]]
+    return levels
+
+
+def find_calendar(system: System, seen: Survey, spread: Tensor, draws: Draws) -> Tensor:
+    """(N + 1, c): the main ways in which the functions vary by date, and their sums to go, standardised.
+
+    It is empty if smooth functions of time describe them all.
+    """
+    _, x, u = seen.some(TIME_PROBES, draws)
+    dates = torch.arange(system.steps, dtype=x.dtype, device=x.device)
+
+    def at(date: Tensor) -> Tensor:
+        functions = scalar_functions(system, date.expand(len(x)), spread, draws.fork(0, "calendar"))
+        return torch.cat([function(x, u) for function in functions.values()])
+
+    series = torch.stack([at(date) for date in dates]).double().nan_to_num(0, 0, 0)
+    varying = series - series.mean(0)
+    varying = varying[:, varying.abs().amax(0) > 1e-3 * series.abs().amax(0)]
+    varying = varying / varying.norm(dim=0)
+    smooth = smooth_in_time(1 - dates.double() / system.steps).T
+    missed = varying - smooth @ (torch.linalg.pinv(smooth) @ varying)
+    if not (missed.norm(dim=0) > JAGGED).any():
+        return x.new_zeros(system.steps + 1, 0)
+    shapes, sizes, _ = torch.linalg.svd(varying, full_matrices=False)
+    shapes = shapes[:, :MOST_SERIES][:, sizes[:MOST_SERIES] > JAGGED * sizes[0]]
+    shapes = torch.nn.functional.pad(shapes, (0, 0, 0, 1))
+    calendar = torch.cat([shapes, shapes.flip(0).cumsum(0).flip(0)], 1)
+    return ((calendar - calendar.mean(0)) / calendar.std(0)).to(x)
