@@ -103,7 +103,7 @@ def sweep(
         _cluster(scheduler, min(workers or cores, count)) as address,
     ):
         from socc.flows import sweep as sweeping
-        from socc_models.dynamics.system import pick_device
+        from socc_models.dynamics.functions import pick_device
 
         if scheduler is None:
             pick_device(device)
@@ -178,7 +178,7 @@ def schedule(
         from socc.flows.display import say
         from socc.flows.solve import mark_crashed
         from socc.tasks.request import Request
-        from socc_models.dynamics.system import pick_device
+        from socc_models.dynamics.functions import pick_device
 
         scheduling.timetable(*timetable)
         pick_device(device)

@@ -40,7 +40,7 @@ def session(*, quiet: bool, full_server: bool = False) -> Iterator[tuple[Store, 
 
 def _solve(prepare: Callable[[Store], Request], device: str, quiet: bool) -> dict[str, Any]:
     with session(quiet=quiet) as (store, ready):
-        from socc_models.dynamics.system import pick_device
+        from socc_models.dynamics.functions import pick_device
 
         pick_device(device)
         request = prepare(store)

@@ -15,9 +15,10 @@ import torch
 from socc.tasks.errors import BadInput
 from socc.tasks.files import digest_of, scratch
 from socc.tasks.sources import MAIN, Importer, Source, capture, essence
-from socc_models import Problem, ProblemError, identity
+from socc_models import Problem, ProblemError
+from socc_models.dynamics.checks import check_problem
 from socc_models.dynamics.system import System
-from socc_models.stages import check_problem
+from socc_models.solution import identity
 
 CPU = torch.device("cpu")
 _built: dict[str, Problem] = {}  # the last one only, since the importer serves one problem at a time

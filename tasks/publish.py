@@ -20,9 +20,9 @@ from socc.tasks.request import EVALUATION, Request
 from socc.tasks.results import REPORT, SUMMARY
 from socc.tasks.store import Store
 from socc_models import Solution
+from socc_models.networks.storage import load_network
 from socc_models.solution.plan import PlanKey
 from socc_models.solution.solution import NETWORKS
-from socc_models.networks.storage import load_network
 
 MODEL = "policy"
 REQUIRED = ("mlflow", "numpy", "pandas", "pydantic", "safetensors", "scipy", "torch")

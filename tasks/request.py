@@ -17,8 +17,9 @@ from socc.tasks.files import digest, digest_of, scratch
 from socc.tasks.records import Record
 from socc.tasks.store import Store
 from socc_models.dynamics.system import System
+from socc_models.settings import Settings, defaults, is_setting, keys, stage_settings
 from socc_models.solution.queries import as_start
-from socc_models.settings import Settings, is_setting, keys, stage_settings
+from socc_models.solution.solution import NETWORKS
 from socc_models.stages import STAGES
 
 FILE = "request.json"
@@ -94,6 +95,12 @@ class Request:
         for name in reversed(STAGES):
             wanted |= set(STAGES[name].upstream) if name in wanted else set()
         return [name for name in STAGES if name in wanted]
+
+    @property
+    def trains_briefly(self) -> bool:
+        """Whether some network gets fewer iterations than the standard effort gives it."""
+        usual = defaults("standard", 0)
+        return any(self.settings[name]["iterations"] < usual[name]["iterations"] for name in NETWORKS)
 
     @property
     def title(self) -> str:

@@ -13,8 +13,8 @@ from socc.tasks.records import Record
 from socc.tasks.samples import read_paths, write_paths
 from socc.tasks.store import SAMPLES, Store
 from socc_models import Problem
-from socc_models.networks.network import Network
 from socc_models.dynamics.samples import Samples
+from socc_models.networks.network import Network
 from socc_models.networks.storage import load_network, save_network
 
 REPORT, SUMMARY = "report.html", "summary.json"

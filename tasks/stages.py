@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.exceptions import MlflowException
@@ -84,6 +84,8 @@ def _run(
             curve.flush()  # it shows how training diverged
             raise
         curve.flush()
+        if name == EVALUATION:
+            result = replace(result, trained_briefly=request.trains_briefly)
         write_result(name, result, problem, inputs, folder)
         checked = [path for path in folder.rglob("*") if path.is_file()]
         request.definition.write_readable(folder / "problem")

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.estimate import Estimate
+from socc_models.dynamics.functions import REAL, draw_starts
 from socc_models.dynamics.samples import derive_seed
-from socc_models.dynamics.system import COST, REAL, REWARD, draw_starts
-from socc_models.evaluation.frontier import MIDDLE, Rung
+from socc_models.dynamics.system import COST, REWARD
+from socc_models.evaluation.frontier import MIDDLE, FrontierPoint
 from socc_models.evaluation.trial import Trial
 from socc_models.networks.threshold import GRID
-from socc_models.solution.plan import Estimate, PlanKey
+from socc_models.solution.plan import PlanKey
 
 COLUMNS = {"boundary": COST, "boundary_value": REWARD, "value": REWARD}
 STARTS_PER_PATH = 40  # a start costs one call of a network, and a path several for each step
@@ -35,8 +37,8 @@ class Agreement:
         return Agreement(mean.mean, simulated_mean, error)
 
 
-def at_start(trial: Trial, rungs: list[Rung]) -> dict[str, Agreement]:
-    least, middle = rungs[0].outcomes, rungs[MIDDLE]
+def at_start(trial: Trial, points: list[FrontierPoint]) -> dict[str, Agreement]:
+    least, middle = points[0].outcomes, points[MIDDLE]
     ends = edge(trial, trial.x).expand(len(least), 2)
     return {
         "boundary": Agreement.of(ends[:, COST], least[:, COST]),
@@ -46,14 +48,14 @@ def at_start(trial: Trial, rungs: list[Rung]) -> dict[str, Agreement]:
 
 
 def over_starts(trial: Trial, middle_alpha: float) -> dict[str, Agreement]:
-    def simulate(alpha: float, n: int) -> tuple[Tensor, Rung]:
+    def simulate(alpha: float, n: int) -> tuple[Tensor, FrontierPoint]:
         x, policy = fresh_starts(trial, n, "simulated"), trial.solution.policy(PlanKey(alpha))
-        return x, Rung(alpha, policy.outcomes(trial.full_states(x, alpha), trial.draws("starts")))
+        return x, FrontierPoint.of(policy, trial.full_states(x, alpha), trial.draws("starts"))
 
     x, least = simulate(1.0, trial.fraction(2))
     ends = edge(trial, x)
-    # Under a CVaR limit each query searches two grids of thresholds.
-    batches = max(STARTS_PER_PATH // (2 * GRID if trial.system.cvar else 1), 1)
+    # Where the constraint has a threshold, each query searches two grids for it.
+    batches = max(STARTS_PER_PATH // (2 * GRID if trial.system.thresholds else 1), 1)
     size = min(trial.paths, MOST_STARTS_AT_ONCE)
     many = torch.cat([edge(trial, fresh_starts(trial, size, f"many {i}")) for i in range(batches)])
     found = {
@@ -63,18 +65,18 @@ def over_starts(trial: Trial, middle_alpha: float) -> dict[str, Agreement]:
     return found | {"value": value_agreement(trial, *simulate(middle_alpha, trial.fraction(32)))}
 
 
-def value_agreement(trial: Trial, x: Tensor, rung: Rung) -> Agreement:
-    """V at the budget that the rung's policy is expected to spend, from one start or one for each path.
+def value_agreement(trial: Trial, x: Tensor, point: FrontierPoint) -> Agreement:
+    """V at the budget that the point's policy is expected to spend, from one start or one for each path.
 
     What it really spends differs a little, so its reward is moved along the frontier to that budget.
     """
-    solution, alpha = trial.solution, x.new_full((len(x),), rung.alpha)
+    solution, alpha = trial.solution, x.new_full((len(x),), point.alpha)
     critic, full = solution.networks["value"].critic, trial.full_states(x, alpha)
     budget = critic(trial.system, torch.zeros_like(alpha), full, alpha)[:, COST].maximum(
         solution.boundary(0.0, x)
     )
-    reward, cost = rung.outcomes.unbind(1)
-    simulated = reward + trial.scales.multiplier(rung.alpha) * (budget - cost)
+    reward, cost = point.outcomes.unbind(1)
+    simulated = reward + trial.scales.multiplier(point.alpha) * (budget - cost)
     return Agreement.of(solution.value(0.0, x, budget).expand_as(simulated), simulated)
 
 

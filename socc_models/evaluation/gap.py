@@ -3,7 +3,8 @@
     gap = E[ sum over dates of  max_u Q(t, X, u) - Q(t, X, the policy's u) ]
 
 Q is the objective J one step ahead, by the step 5 critic. Were that critic exact, the gap would be zero
-only for an optimal policy. A critic that is wrong can both hide a gain and invent one.
+only for an optimal policy. A critic that is wrong can both hide a gain and invent one. So where
+training has shown the critic to mislead, the gap is what its last round of pathwise gradients gained.
 """
 
 from __future__ import annotations
@@ -11,23 +12,34 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.estimate import Estimate
+from socc_models.dynamics.rollout import in_chunks
 from socc_models.evaluation.trial import Trial
 from socc_models.networks.bellman import look_ahead
-from socc_models.solution.plan import Estimate, FixedPolicy
-from socc_models.solution.queries import in_chunks
+from socc_models.networks.constant_controls import step_uphill, with_slope
+from socc_models.solution.plan import FixedPolicy
 
 FAR_TRIES, CLIMBS = 3, 6
-STRATA = (
-    8  # with fewer, the search chases the noise of the quadrature and loses more than a good policy can gain
-)
+# With fewer strata, the search chases the noise of the quadrature and loses more than a good policy can gain.
+STRATA = 8
 FIRST_STRIDE = 0.1  # in the controls' spreads
 
+GapMethod = Literal["policy improvement", "last training round"]
 
-def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
+
+def estimate_gap(trial: Trial, policy: FixedPolicy) -> tuple[Estimate, GapMethod]:
+    gain = trial.solution.networks["control"].last_gain
+    if gain is None:
+        return improvement_gain(trial, policy), "policy improvement"
+    return Estimate(max(gain.mean, 0.0), gain.stderr), "last training round"
+
+
+def improvement_gain(trial: Trial, policy: FixedPolicy) -> Estimate:
     """In spans, with reward and cost weighted as the policy's alpha weighs them."""
     points, chunks = trial.visits(policy, trial.fraction(4), "gap"), count()
     last = points[0] == trial.system.steps - 1
@@ -42,7 +54,7 @@ def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
             return (ahead.double() * trial.scales.weights(alpha)).sum(1)
 
         far = trial.draws(f"far {chunk}").normal(FAR_TRIES, *u.shape)
-        better = improve(trial, partial(merit, "search"), u, far)
+        better = greedy_control(trial, partial(merit, "search"), u, far)
         # On the draws that chose it, a control would also be credited with their noise.
         return (merit("score", better) - merit("score", u)).nan_to_num(0, 0, 0)
 
@@ -56,7 +68,7 @@ def estimate_gap(trial: Trial, policy: FixedPolicy) -> Estimate:
     return Estimate.of(torch.cat(found) * trial.system.steps)
 
 
-def improve(trial: Trial, merit: Callable[[Tensor], Tensor], u: Tensor, far: Tensor) -> Tensor:
+def greedy_control(trial: Trial, merit: Callable[[Tensor], Tensor], u: Tensor, far: Tensor) -> Tensor:
     """For each row, the best of u and some far controls, then projected gradient steps from there."""
     controls, spread = trial.system.controls, trial.scales.control_spread
     tried = torch.cat([u[None], controls.project(u + 1.5 * spread * far)])
@@ -65,7 +77,7 @@ def improve(trial: Trial, merit: Callable[[Tensor], Tensor], u: Tensor, far: Ten
     best, slope = with_slope(merit, u)
     stride = torch.full_like(u[:, :1], FIRST_STRIDE)
     for _ in range(CLIMBS):
-        ahead = step_uphill(trial, u, slope, stride)
+        ahead = step_uphill(trial.system, trial.scales, u, slope, stride)
         value, slope_ahead = with_slope(merit, ahead)
         # The top of the parabola through what was promised and what was gained sets the next stride.
         promised = (slope * (ahead - u)).sum(1)
@@ -74,22 +86,3 @@ def improve(trial: Trial, merit: Callable[[Tensor], Tensor], u: Tensor, far: Ten
         stride = stride * torch.where(gained, (top - 1).abs(), top).nan_to_num(0).clamp(0.1, 3)
         u, slope, best = ahead.where(gained, u), slope_ahead.where(gained, slope), value.fmax(best)
     return u
-
-
-def step_uphill(trial: Trial, u: Tensor, slope: Tensor, stride: Tensor | float) -> Tensor:
-    """u moved along the slope by `stride` spreads (as a root mean square), within the control set."""
-    controls, spread = trial.system.controls, trial.scales.control_spread
-    push = controls.inward(u, slope * spread)
-    size = push.square().mean(-1, keepdim=True).sqrt().clamp(min=1e-20)
-    return controls.project(u + stride * spread * push / size)
-
-
-@torch.enable_grad()
-def with_slope(merit: Callable[[Tensor], Tensor], u: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's merit, and its gradient: zero where there is none."""
-    leaf = u.clone().requires_grad_()
-    value = merit(leaf)
-    if not value.requires_grad:
-        return value, torch.zeros_like(u)
-    (slope,) = torch.autograd.grad(value.sum(), leaf, allow_unused=True, materialize_grads=True)
-    return value.detach(), slope.nan_to_num(0, 0, 0)

@@ -1,4 +1,4 @@
-"""The slides' budget process, dP = -g dt + a . dW, integrated along paths.
+"""Pham's budget process, dP = -g dt + a . dW, integrated along paths.
 
 In continuous time and with exact networks, P stays above w and ends on G. Over N steps a . dW can follow
 only the linear part of each move, so some miss remains however well the networks are trained.
@@ -11,13 +11,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from socc_models.dynamics.rollout import rollout
+from socc_models.dynamics.estimate import Estimate
+from socc_models.dynamics.rollout import in_chunks, rollout
 from socc_models.dynamics.system import COST
 from socc_models.evaluation.trial import Trial
-from socc_models.solution.plan import Estimate, FixedPolicy
-from socc_models.solution.queries import in_chunks
-from socc_models.training.steps.boundary import least_budget
-from socc_models.training.steps.control import integrand
+from socc_models.solution.plan import FixedPolicy
 
 NOTICEABLE = 0.01  # in spans
 
@@ -39,17 +37,17 @@ class Martingale:
 
 
 def check_martingale(trial: Trial, policy: FixedPolicy) -> Martingale:
-    system, nets, draws = trial.system, trial.solution.networks, trial.draws("martingale")
+    system, answers, draws = trial.system, trial.solution.answers, trial.draws("martingale")
 
     def integrate(x: Tensor) -> Tensor:
         date, alpha = x.new_zeros(len(x)), x.new_full((len(x),), policy.alpha)
         budget = policy.budget_left(date, x).double() - policy.key.unspent
         spent, dip = torch.zeros_like(budget), torch.zeros_like(budget)
         for step in rollout(system, policy.control, x, draws):
-            a = integrand(system, nets["control"], step.date, step.x, step.u, alpha).nan_to_num(0, 0, 0)
+            a = answers.integrand(step.date, step.x, step.u, alpha).nan_to_num(0, 0, 0)
             cost = system.running(step.date, step.x, step.u)[:, COST]
             budget, spent = budget - cost + (a * step.noise).sum(1), spent + cost
-            dip = dip.maximum(least_budget(system, nets["boundary"], step.date + 1, step.after) - budget)
+            dip = dip.maximum(answers.least_budget(step.date + 1, step.after) - budget)
         final = system.final("cost", step.after)
         return torch.stack([budget - final, dip, spent + final], 1)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from socc_models.solution.plan import Estimate
+from socc_models.dynamics.estimate import Estimate
 
 MOST_DIGITS = 6  # float32 holds no more
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.rollout import in_chunks
 from socc_models.dynamics.system import COST, REWARD
 from socc_models.evaluation.trial import Trial
 from socc_models.networks.bellman import look_ahead, pde_residual
-from socc_models.networks.network import Critic
+from socc_models.networks.critic import Critic
 from socc_models.solution.plan import FixedPolicy
-from socc_models.solution.queries import in_chunks
 
 STRATA = 4
 
@@ -25,7 +25,7 @@ class Residual:
     euler: float
     """Under the Euler scheme's own Dynkin operator: zero for the exact N-step solution."""
     second_order: float
-    """Under the slides' operator, which even that solution meets only as N grows."""
+    """Under Pham's second-order operator, which even that solution meets only as N grows."""
 
 
 def pde_residuals(trial: Trial, policy: FixedPolicy) -> dict[str, Residual]:
@@ -42,7 +42,7 @@ def pde_residuals(trial: Trial, policy: FixedPolicy) -> dict[str, Residual]:
 
 
 def measure(trial: Trial, critic: Critic, points: tuple[Tensor, ...], alpha: float, mix: Tensor) -> Residual:
-    system, draws = trial.system, trial.draws("quadrature_nodes")
+    system, draws = trial.system, trial.draws("quadrature nodes")
 
     def squares(date: Tensor, x: Tensor, u: Tensor) -> Tensor:
         alphas = torch.full_like(date, alpha)
@@ -52,8 +52,8 @@ def measure(trial: Trial, critic: Critic, points: tuple[Tensor, ...], alpha: flo
             (look_ahead(system, critic, date, x, u, alphas, draws, STRATA).total.T - here) @ mix
             for _ in range(2)
         )
-        slides = pde_residual(system, critic, date, x, u, alphas, mix).detach() * system.problem.horizon
-        return torch.stack([first * second * system.steps**2, slides.square()], 1)
+        pde = pde_residual(system, critic, date, x, u, alphas, mix).detach() * system.problem.horizon
+        return torch.stack([first * second * system.steps**2, pde.square()], 1)
 
     means = in_chunks(squares, *points).double().nanmean(0).clamp(min=0)
     return Residual(*map(math.sqrt, means.tolist()))

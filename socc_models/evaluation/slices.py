@@ -26,8 +26,8 @@ class Slice:
 
 
 def viable_domain(trial: Trial, fans: Fans) -> Slice:
-    """w at the first, middle and last dates. A CVaR limit's thresholds are chosen for the first alone."""
-    steps = 0 if trial.system.cvar else trial.system.steps
+    """w at the first, middle and last dates. A constraint's thresholds are chosen for the first alone."""
+    steps = 0 if trial.system.thresholds else trial.system.steps
     return cut(
         trial, fans, lambda t, x: trial.solution.boundary(t, x)[:, None], sorted({0, steps // 2, steps})
     )

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from socc_models.dynamics.rollout import rollout
+from socc_models.dynamics.functions import draw_starts
+from socc_models.dynamics.rollout import in_chunks, rollout
 from socc_models.dynamics.samples import Draws
-from socc_models.dynamics.system import draw_starts
+from socc_models.networks.constant_controls import ConstantSearch
 from socc_models.problem.sets import Box
-from socc_models.settings import Settings
+from socc_models.settings import EvaluationSettings
+from socc_models.solution.measurement import Meter
 from socc_models.solution.plan import FixedPolicy, PlanKey
-from socc_models.solution.queries import as_start, in_chunks
+from socc_models.solution.queries import as_start
 from socc_models.solution.solution import Solution
-from socc_models.training.exploration import begin
 
 Array = NDArray[np.float64]
 
@@ -23,31 +26,34 @@ FEWEST_PATHS = 32  # below this a standard error means little
 
 
 class Trial:
-    def __init__(self, solution: Solution, settings: Settings) -> None:
+    def __init__(self, solution: Solution, settings: EvaluationSettings) -> None:
         self.solution, self.system, self.scales = solution, solution.system, solution.scales
-        self.seed: int = settings["seed"]
-        self.paths: int = settings["paths"]
-        given = settings["start"] if settings["start"] is not None else solution.problem.start
+        self.seed, self.paths = settings.seed, settings.paths
+        given = settings.start if settings.start is not None else solution.problem.start
         self.start = list(given) if given is not None else mean_start(solution)
         self.x = as_start(self.system, self.start)
-        self._draws = {use: solution.draws(use) for use in ("calibration", "test")}
+        self.meter = Meter(solution.answers, cache(solution.draws), self.x, self.paths)
 
     def draws(self, purpose: str, use: str = "test") -> Draws:
-        """The set's one stream, rewound: the same purpose gives the same paths."""
-        return self._draws[use].seeded(self.seed, f"evaluation: {purpose}")
+        """The same purpose gives the same paths."""
+        stream = self.meter.streams(use).fork(self.seed, f"evaluation: {purpose}")
+        return stream.enough_for(self.paths * self.system.steps)
 
     def fraction(self, divisor: int) -> int:
         """The number of paths for a part that needs fewer than all."""
         return max(self.paths // divisor, FEWEST_PATHS)
 
     def full_states(self, x: Tensor, alpha: float | Tensor) -> Tensor:
-        """Starts as the solver holds them: under a CVaR limit, with the best threshold for alpha."""
+        """Starts as the solver holds them, with the constraint's best thresholds for alpha."""
         network = self.solution.networks["control"]
-        return in_chunks(lambda *rows: begin(self.system, network, *rows), x, x.new_ones(len(x)) * alpha)
+        return in_chunks(lambda *rows: network.begin(self.system, *rows), x, x.new_ones(len(x)) * alpha)
 
     def policy(self, alpha: float) -> FixedPolicy:
-        threshold = float(self.full_states(self.x, alpha)[0, -1]) if self.system.cvar else None
-        return self.solution.policy(PlanKey(alpha, threshold))
+        thresholds = self.full_states(self.x, alpha)[0, self.system.visible :]
+        return self.solution.policy(PlanKey(alpha, *thresholds.tolist()))
+
+    def constant_search(self) -> ConstantSearch:
+        return ConstantSearch(self.system, self.scales, self.x, self.draws("constants", "calibration"))
 
     def starts(self, policy: FixedPolicy, n: int) -> Tensor:
         return policy.full_state(self.x).repeat(n, 1)

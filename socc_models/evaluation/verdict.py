@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from socc_models.dynamics.estimate import Estimate
 from socc_models.dynamics.system import COST, REWARD
 from socc_models.evaluation.agreement import COLUMNS
+from socc_models.evaluation.findings import Findings
 from socc_models.evaluation.numerals import percent, plain, with_error
-from socc_models.solution.plan import Estimate
-from socc_models.solution.planning import TOLERANCE
-
-if TYPE_CHECKING:
-    from socc_models.evaluation.result import Evaluation
+from socc_models.solution.calibration import NEGLIGIBLE, ROUNDING, SURE
 
 LARGE_GAP, LARGE_ERROR = 0.02, 0.05  # in spans
 SHORT = 0.1  # a frontier is short within this share of the scatter between paths
-SURE = 3  # standard errors
 NETWORK_NAMES = {"boundary": "least budget w", "boundary_value": "value on the boundary", "value": "value V"}
 
 
-def overspends(cost: Estimate, budget: float, cost_span: float) -> bool:
-    return cost.mean > budget + SURE * cost.stderr + TOLERANCE * cost_span
+def breaks_limit(risk: Estimate, budget: float, errors: float = SURE) -> bool:
+    """Whether the risk is above the budget by more than so many standard errors and float32's rounding."""
+    return risk.bound(-errors) > budget + ROUNDING * abs(budget)
 
 
-def word(found: Evaluation) -> str:
+def word(found: Findings) -> str:
     if found.plan is None:
         return "no policy found"
     return "met" if found.plan.binding else "slack"
 
 
-def headline(found: Evaluation) -> str:
+def headline(found: Findings) -> str:
     budget, plan = plain(found.budget, 6), found.plan
     if plan:
         room = "" if plan.binding else ", with room to spare"
@@ -39,10 +35,10 @@ def headline(found: Evaluation) -> str:
             f"The limit is met within the model{room}: the {found.limit} is {with_error(plan.cost)} "
             f"against a budget of {budget}, for an expected reward of {with_error(plan.reward)}."
         )
-    elif found.overspent:
+    elif found.rejected_risk:
         text = (
             f"No policy was found that keeps the {found.limit} within {budget}: the one chosen for it "
-            f"came to {with_error(found.overspent)} on fresh paths."
+            f"came to {with_error(found.rejected_risk)} in plain simulation."
         )
     else:
         text = (
@@ -52,16 +48,19 @@ def headline(found: Evaluation) -> str:
     return text + " The run looks undertrained, so better policies may exist." * bool(training_faults(found))
 
 
-def frontier_range(found: Evaluation, column: int) -> float:
-    return float(np.ptp(found.frontier["reward" if column == REWARD else "cost"]))
+def frontier_range(found: Findings, column: int) -> float:
+    """A plan that is a constant control may lie beyond what the network's policies reach."""
+    name = "reward" if column == REWARD else "cost"
+    planned = [getattr(found.plan, name).mean] if found.plan and found.key.constant is not None else []
+    return float(np.ptp([*found.frontier[name], *planned]))
 
 
-def frontier_is_short(found: Evaluation, column: int = REWARD) -> bool:
+def frontier_is_short(found: Findings, column: int = REWARD) -> bool:
     """Whether the choice of budget moves the reward (or the cost) far less than chance does."""
-    return frontier_range(found, column) <= SHORT * found.scatter[column] + TOLERANCE * found.span[column]
+    return frontier_range(found, column) <= SHORT * found.scatter[column] + NEGLIGIBLE * found.span[column]
 
 
-def yardsticks(found: Evaluation) -> list[float]:
+def yardsticks(found: Findings) -> list[float]:
     """What errors in reward and cost are judged against: the spans, unless they are too short to matter."""
     return [
         max(found.span[column], found.scatter[column] if frontier_is_short(found, column) else 0)
@@ -69,13 +68,15 @@ def yardsticks(found: Evaluation) -> list[float]:
     ]
 
 
-def training_faults(found: Evaluation) -> list[str]:
+def training_faults(found: Findings) -> list[str]:
     yardstick, faults = yardsticks(found), []
-    stretch = np.dot([1 - found.key.alpha, found.key.alpha], np.divide(yardstick, found.span))
-    if found.gap.mean - 2 * found.gap.stderr > LARGE_GAP * stretch:
-        faults.append(
-            f"the policy is an estimated {percent(found.gap.mean)} of the frontier's span from optimal"
-        )
+    gap = f"{percent(found.gap.mean)} of the frontier's span"
+    if found.gap_method == "policy improvement":
+        stretch = np.dot([1 - found.key.alpha, found.key.alpha], np.divide(yardstick, found.span))
+        if found.gap.bound(-2) > LARGE_GAP * stretch:
+            faults.append(f"the policy is an estimated {gap} from optimal")
+    elif found.gap.bound(-2) > LARGE_GAP:
+        faults.append(f"the policy still gained an estimated {gap} in its last round of training")
     for name, column in COLUMNS.items():
         errors = (place[name].error for place in (found.at_start, found.over_starts))
         error = max(errors, key=lambda error: abs(error.mean) - SURE * error.stderr)
@@ -85,40 +86,42 @@ def training_faults(found: Evaluation) -> list[str]:
     return faults
 
 
-def warnings(found: Evaluation) -> list[str]:
-    said = []
+def warnings(found: Findings) -> list[str]:
+    said, remedy = [], " More effort or more iterations may mend that." * found.trained_briefly
     if faults := training_faults(found):
-        said.append(f"Undertrained: {'; '.join(faults)}. Solve again with more effort or more iterations.")
-    if found.overspent:
+        said.append(f"Undertrained: {'; '.join(faults)}.{remedy}")
+    if found.rejected_risk:
         said.append(
-            "The budget was met on calibration paths only. Try a slightly larger one, or another seed."
+            f"Plain simulation puts the plan's {found.limit} at {with_error(found.rejected_risk)}, above the "
+            "budget that the plan's own checks found it to meet, so the plan was turned down."
         )
     if found.plan and found.plan.binding and found.key.unspent:
         said.append(
             f"The plan leaves {plain(found.key.unspent, 3)} of the budget unspent, since no bolder policy "
             "was trained. Solve again with a larger max_budget."
         )
-    constant = found.constant
+    constant = found.constant if found.key.constant is None else None
     if constant and constant.meets_limit and constant.advantage.mean < -margin(found, constant.advantage):
+        lead = Estimate(-constant.advantage.mean, constant.advantage.stderr)
         said.append(
-            "A constant control earns more than the plan at the same risk. Solve again with more effort."
+            f"A constant control earns {with_error(lead)} more than the plan at the same risk.{remedy}"
         )
     for name, figures in found.scenarios.items():
-        if found.plan and overspends(figures.risk, found.budget, found.span[COST]):
+        if found.plan and breaks_limit(figures.risk, found.budget):
             said.append(f"The limit is broken with {name}: the {found.limit} is {with_error(figures.risk)}.")
     return said
 
 
-def margin(found: Evaluation, difference: Estimate) -> float:
+def margin(found: Findings, difference: Estimate) -> float:
     """How large a difference in reward must be to be both real and worth a word."""
     return SURE * difference.stderr + 0.002 * yardsticks(found)[REWARD]
 
 
-def notes(found: Evaluation) -> list[str]:
+def notes(found: Findings) -> list[str]:
     return [text for text in (frontier_note(found), price_note(found), constant_note(found)) if text]
 
 
-def frontier_note(found: Evaluation) -> str | None:
+def frontier_note(found: Findings) -> str | None:
     if not frontier_is_short(found):
         return None
     reward, cost = (plain(frontier_range(found, column), 2) for column in (REWARD, COST))
@@ -129,12 +132,14 @@ def frontier_note(found: Evaluation) -> str | None:
     )
 
 
-def price_note(found: Evaluation) -> str | None:
+def price_note(found: Findings) -> str | None:
     plan = found.plan
     if plan is None:
         return None
     if not plan.binding:
         return "The shadow price is 0: the budget does not bind, so a larger one would earn nothing."
+    if plan.key.constant is not None:  # the price is the slope of a frontier that this plan is not on
+        return None
     if plan.key.alpha > 0.99:
         return "The budget is about the least that can be met, where the shadow price is high and uncertain."
     step = 10 ** np.floor(np.log10(found.span[COST] / 10))
@@ -144,7 +149,12 @@ def price_note(found: Evaluation) -> str | None:
     )
 
 
-def constant_note(found: Evaluation) -> str | None:
+def constant_note(found: Findings) -> str | None:
+    if found.key.constant is not None:
+        return (
+            "The plan is a constant control: it holds the same control at every date and in every state, "
+            "since no trained policy was found to do better within this budget."
+        )
     constant = found.constant
     if constant is None:
         return "Every constant control that was tried blows up before the horizon." if found.plan else None

@@ -18,10 +18,10 @@ from socc.tasks.report.drawing import (
     panels,
     picture,
 )
+from socc_models.dynamics.estimate import Estimate
 from socc_models.evaluation import Evaluation
 from socc_models.evaluation.numerals import plain
 from socc_models.evaluation.trial import Array
-from socc_models.solution.plan import Estimate
 from socc_models.problem.statement import Problem
 
 BINS, TAIL = 60, 0.005
@@ -30,13 +30,13 @@ FAR = 3  # a budget or a constant this many frontier lengths away is left out, s
 
 def frontier_figure(found: Evaluation) -> Figure:
     figure, (ax,) = panels(1, 4.4)
-    rungs = found.frontier
+    points = found.frontier
     ax.plot(*found.value_curve, color=PLAN, linewidth=1.6, alpha=0.55, label="value V, by the networks")
     ax.errorbar(
-        rungs["cost"],
-        rungs["reward"],
-        2 * rungs["reward_stderr"],
-        2 * rungs["cost_stderr"],
+        points["cost"],
+        points["reward"],
+        2 * points["reward_stderr"],
+        2 * points["cost_stderr"],
         fmt="o",
         markersize=4.5,
         color=PLAN,

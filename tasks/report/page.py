@@ -11,7 +11,6 @@ from socc.tasks.report import decision_figures, path_figures
 from socc_models.evaluation import Evaluation, verdict
 from socc_models.evaluation.agreement import COLUMNS
 from socc_models.evaluation.numerals import percent, plain, with_error
-from socc_models.problem.limits import CVaR
 from socc_models.problem.statement import Problem
 
 MOST_LISTED = 12  # states or controls in a table; the rest fold away
@@ -30,7 +29,6 @@ def render_report(problem: Problem, evaluation: Evaluation, histories: path_figu
         price_note=verdict.price_note(evaluation),
         frontier_note=verdict.frontier_note(evaluation),
         constant_note=verdict.constant_note(evaluation),
-        is_cvar=isinstance(problem.cost, CVaR),
         networks=[
             (name, words, evaluation.span[COLUMNS[name]]) for name, words in verdict.NETWORK_NAMES.items()
         ],
