@@ -114,7 +114,7 @@ class Calibration:
             )
         if self.shrink:
             lines.append(
-                f"Sample drifts are partly control_variate, so they were moved {found.shrinkage:.0%} of the way to "
+                f"Sample drifts are partly luck, so they were moved {found.shrinkage:.0%} of the way to "
                 f"{found.shrunk_towards:.1%} (Bayes-Stein)."
             )
         return "\n".join(_printable(line) for line in [*lines, *self.notes()])
