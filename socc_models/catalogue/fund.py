@@ -53,6 +53,10 @@ class Fund(Market):
         self.check_each_asset("holdings")
         return self
 
+    def money_paid_in(self) -> list[float]:
+        wealth = self.start[:1] if self.start else self.wealth
+        return [money + max(self.contribution, 0) * self.horizon for money in wealth]
+
     def equations(self) -> Problem:
         names, dt = self.asset_names, self.horizon / self.steps
         count = len(names)

@@ -1,4 +1,4 @@
-"""Between a problem file's [limit] table and the limits of `socc_models.limits`."""
+"""Between a problem file's [limit] table and the limits of `socc_models.problem.limits`."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def table_of_limit(cost: object, model: Model) -> dict[str, Any]:
 
 
 def limit_from_table(entry: object, model: type[Model]) -> Limit | None:
-    """The limit that a file asks for. None stands for the model's own."""
+    """The limit that a file asks for. None stands for the usual one, of which the file gives no number."""
     if len(named := _kinds_named(entry)) > 1:
         refuse_several(*named)
     if isinstance(entry, list) and len(entry) == 1:
@@ -79,10 +79,12 @@ def limit_from_table(entry: object, model: type[Model]) -> Limit | None:
             )
         if type(value) not in (int, float):
             raise ProblemError(f"limit.{key} = {reprlib.repr(value)}: should be of type number")
+    if kind == usual["kind"] and not given:
+        return None
     numbers: dict[str, Any] = (usual if kind == usual["kind"] else {}) | given
     if missing := [f"limit.{key}" for key in keys if key not in numbers]:
         raise ProblemError(f"the limit {kind} needs {' and '.join(missing)}: it is {MEANINGS[kind]}")
-    return LIMITS[kind](**{key: numbers[key] for key in keys}) if keys else None
+    return LIMITS[kind](**{key: numbers[key] for key in keys})
 
 
 def _kinds_named(entry: Any) -> list[str]:

@@ -16,6 +16,9 @@ from socc_models.problem.limits import Limit, first_state, refuse_several
 from socc_models.problem.sets import Box
 from socc_models.problem.statement import Problem
 
+# A usual floor suits sums of money within this factor of the usual ones. A change of unit is 10 or more.
+SAME_SCALE = 5.0
+
 
 class Model(BaseModel):
     """A subclass declares its parameters as fields, and states its equations in `equations`."""
@@ -43,6 +46,10 @@ class Model(BaseModel):
     def outcome(self, x: Tensor) -> Tensor:
         """What an everyday limit watches at the end."""
         return first_state(x)
+
+    def money_paid_in(self) -> Sequence[float] | None:
+        """The least and the most that is put in, if the usual limit and budget are sums of money."""
+        return None
 
     @classmethod
     def checked(cls, /, **parameters: Any) -> Self:
@@ -72,8 +79,27 @@ class Model(BaseModel):
         names = usual.state_names or ()
         if self.start is not None and len(self.start) != len(names):
             raise ProblemError(f"start = {self.start}: expected one number for each of {', '.join(names)}")
+        if self.limit is None:
+            self._check_scale_of_money(usual)
         changes |= self.model_dump(include={"name", "start", "budget", "max_budget"}, exclude_none=True)
         return replace(usual, **changes)
+
+    def _check_scale_of_money(self, usual: Problem) -> None:
+        """A floor in another unit of money would never bind, or never be reached."""
+        own, default = self.money_paid_in(), self.checked().money_paid_in()
+        if own is None or default is None:
+            return
+        if min(own) > SAME_SCALE * max(default) or SAME_SCALE * max(own) < min(default):
+            raise ProblemError(
+                f"the money put in is {_sums(own)}, but the usual limit ({usual.cost}) and its budget "
+                f"({usual.budget:g}) are meant for {_sums(default)}. State the floor and the budget in your "
+                "own unit of money: with --set limit.floor=... --set budget=..., with floor = ... under "
+                "[limit] in a problem file, or with limit=ExpectedShortfall(floor) in Python"
+            )
+
+
+def _sums(ends: Sequence[float]) -> str:
+    return " to ".join(f"{money:,.10g}" for money in sorted(set(ends)))
 
 
 def _inside(point: Sequence[float], region: object) -> bool:

@@ -47,6 +47,9 @@ class Pension(Model):
     volatility: Volatility = Field(0.18, description="of equities, a year")
     risk_aversion: RiskAversion = 0.0
 
+    def money_paid_in(self) -> list[float]:
+        return [money + self.contribution * self.horizon for money in self.start or self.savings]
+
     def equations(self) -> Problem:
         def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
             paid_in = self.contribution * (self.salary_growth * t).exp()

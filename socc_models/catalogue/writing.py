@@ -9,6 +9,7 @@ from socc_models.catalogue.limit_table import LIMITS, MEANINGS, keys_of, table_o
 from socc_models.catalogue.model import Model
 
 VERSION = 1
+SUMS_OF_MONEY = ("# If you change the unit of money above, change start, budget and this limit with it.",)
 
 
 def toml_value(value: object) -> str:
@@ -56,6 +57,7 @@ def commented(model: Model, lead: Collection[str] = (), omit: Collection[str] = 
         f"# One limit, on this outcome: {model.watches}. The kinds, each with its keys:",
         *(f"#   {kind} ({', '.join(keys_of(kind))}): {MEANINGS[kind]}" for kind in LIMITS),
         *own,
+        *(SUMS_OF_MONEY if model.money_paid_in() else ()),
         "[limit]",
         to_toml(limit),
     ]

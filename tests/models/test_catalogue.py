@@ -59,7 +59,8 @@ def test_default_fund_is_one_stock_with_a_shortfall_limit():
 
 
 def test_long_only_fund_has_one_state_and_the_portfolios_variance():
-    problem, x, u = fund(**TWO_ASSETS, long_only=True, contribution=3), row(100), row(0.5, 0.2, 0.3)
+    problem = fund(**TWO_ASSETS, long_only=True, contribution=3, limit=ExpectedShortfall(100))
+    x, u = row(100), row(0.5, 0.2, 0.3)
     assert problem.controls == Simplex(3)
     assert problem.control_names == ["asset_1", "asset_2", "cash"]
     close(problem.drift(at(0), x, u), 50 * 0.05 + 20 * 0.1 + 30 * 0.02 + 3)
