@@ -18,7 +18,7 @@ import torch
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.picture import draw
 from benchmarks.tables import table
-from socc_models.dynamics.system import pick_device
+from socc_models.dynamics.functions import pick_device
 from socc_models.settings import CHOICES
 
 ROOT = Path(__file__).parents[2]

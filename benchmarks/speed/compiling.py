@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 import torch
 
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.tables import Row
-from socc_models.training.job import Target, whole_frontier
-from socc_models.settings import stage_settings
-from socc_models.training.actor_critic import TIES_EVERY, Job, improve
+from socc_models.settings import TrainingSettings, stage_settings
+from socc_models.training.actor_critic import TIES_EVERY, improve_policy
+from socc_models.training.job import Job, Target, whole_frontier
 
 
 def measure(bench: Bench) -> Result:
-    solution, settings = bench.solved("fund", "quick")[0], stage_settings()["control"]
-    network = solution.networks["control"].copy(solution.scales)
+    solution, settings = bench.solved("fund", "quick")[0], TrainingSettings(**stage_settings()["control"])
+    network = solution.networks["control"].copy()
     job = Job(solution.system, solution.draws("test").seeded(0, "compile"), settings)
     timed, settling = (4, 2) if bench.tiny else (640, TIES_EVERY)  # by then every variant has been compiled
 
     def train(iterations: int) -> float:
-        brief = replace(job, settings=settings | {"iterations": iterations})
-        return bench.timed(lambda: improve(brief, Target(whole_frontier), network))[1]
+        brief = job.but(iterations=iterations)
+        return bench.timed(lambda: improve_policy(brief, Target(whole_frontier), network))[1]
 
     eager, critic, policy = train(timed) / timed, network.critic, network.actor
-    methods = (critic, "read"), (policy, "raw"), (critic.encode, "features"), (policy.encode, "features")
+    methods = (critic, "read"), (policy, "propose"), (critic.encode, "features"), (policy.encode, "features")
     with TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # as on a user's first solve
         for owner, name in methods:
@@ -42,6 +41,6 @@ def measure(bench: Bench) -> Result:
     }
     caption = (
         "One update of the fund's policy and critic, with both and their features compiled from an empty "
-        f"cache. At standard effort step 4 makes {settings['iterations']:,} such updates."
+        f"cache. At standard effort step 4 makes {settings.iterations:,} such updates."
     )
     return {"title": "torch.compile", "caption": caption, "tables": [[row]]}

@@ -14,8 +14,8 @@ import torch
 from benchmarks.speed.bench import Bench, Result
 from benchmarks.tables import Row
 from socc_models import Box, Problem, solve
-from socc_models.problem.coefficients import Coefficients
 from socc_models.evaluation import evaluate
+from socc_models.problem.coefficients import Coefficients
 from socc_models.settings import stage_settings
 
 

@@ -22,13 +22,12 @@ from socc_models import (
     TrainingError,
     solve,
 )
-from socc_models.training.batches import batches
 from socc_models.catalogue import fund
-from socc_models.dynamics.checks import jumps
+from socc_models.dynamics.discontinuities import is_discontinuous
+from socc_models.dynamics.samples import draw_set, with_enough_starts
+from socc_models.training.batches import batches
 from socc_models.training.improvement import find_ties
 from socc_models.training.job import Target, whole_frontier
-from socc_models.dynamics.system import System
-from socc_models.dynamics.samples import draw_set, with_enough_starts
 
 
 def brief(**changes):
@@ -52,7 +51,13 @@ def test_a_slack_budget(spending):
 
 
 def test_a_budget_on_the_boundary_is_met(spending):
-    assert spending.plan([0.0], 0.0).cost.mean < 0.002
+    assert spending.plan([0.0], 0.0).cost.mean == 0
+
+
+def test_a_budget_just_below_the_boundary_is_refused(spending):
+    with pytest.raises(InfeasibleBudget) as refusal:
+        spending.plan([0.0], -1e-4)
+    assert refusal.value.least_budget == pytest.approx(0, abs=1e-4)
 
 
 def test_an_infeasible_budget_gives_the_least_one():
@@ -167,6 +172,19 @@ def test_a_saved_solution_answers_the_same_in_a_new_process(spending, tmp_path):
     assert printed.decode().strip() == str(eval(question, {"s": spending}))
 
 
+def test_planning_from_a_saved_solution_never_imports_the_trainer(spending, tmp_path):
+    spending.save(tmp_path)
+    script = (
+        "import sys; from solver_cases import effort_problem; from socc_models import Solution;"
+        "plan = Solution.load(sys.argv[1], effort_problem(), 'cpu').plan([0.0], 1.0);"
+        "plan.advice(0.5, [[0.5]]); plan.simulate(10); print(*sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent)
+    modules = printed.decode().split()
+    assert "socc_models.solution.planning" in modules
+    assert [name for name in modules if name.startswith(("socc_models.training", "prefect", "mlflow"))] == []
+
+
 @pytest.mark.parametrize(
     ("changes", "part"),
     [
@@ -196,7 +214,7 @@ def test_queries_answer_where_the_reward_is_undefined():
     assert float(solution.boundary(1.0, [[-1.0]])) == 0
 
 
-def test_one_step_with_a_jump_and_a_fixed_control():
+def test_one_step_with_a_discontinuity_and_a_fixed_control():
     """G = 1{x < 0} has the integrand -phi(x / sd) / sqrt(dt), and w = Phi(-x / sd)."""
     problem = effort_problem(
         steps=1, controls=Box([0.0], [0.0]), cost=lambda x: x[:, 0] < 0, running_cost=None
@@ -223,8 +241,9 @@ def test_the_least_cvar_is_cash_from_every_start():
 
 
 def ties_in(solution):
-    model, network, draws = solution.system, solution.networks["control"], solution.draws("test").seeded(0, "")
-    return find_ties(model, network, next(batches(model, network, Target(whole_frontier), draws, 512)), draws)
+    system, network, draws = solution.system, solution.networks["control"], solution.draws("test").fork(0, "")
+    batch = next(batches(system, network, Target(whole_frontier), draws, 512))
+    return find_ties(system, network, batch, draws)
 
 
 def test_a_cheap_control_is_no_tie():
@@ -262,10 +281,10 @@ def test_a_limit_that_paths_hardly_reach():
     assert plan.reward.mean == pytest.approx(money * (1 + 0.06 * 1.5 / 12) ** 24, rel=0.002)
 
 
-def test_a_jump_is_found_beside_points_where_the_function_is_undefined():
+def test_a_discontinuity_is_found_beside_points_where_the_function_is_undefined():
     points = torch.linspace(-1, 3, 40)[:, None]
-    assert jumps(lambda x: x[:, 0].sqrt() + (x[:, 0] > 1.2), points)
-    assert not jumps(lambda x: x[:, 0].log1p(), points - 0.5)
+    assert is_discontinuous(lambda x: x[:, 0].sqrt() + (x[:, 0] > 1.2), points)
+    assert not is_discontinuous(lambda x: x[:, 0].log1p(), points - 0.5)
 
 
 def test_the_integrand_feels_noises_of_opposite_sign():
@@ -282,10 +301,8 @@ def test_the_integrand_feels_noises_of_opposite_sign():
 
 
 def test_long_noisy_paths_still_train_on_many_starts():
-    model = System(
-        effort_problem(steps=2000, initial=Box(0.0, 1.0), diffusion=[[0.02] * 100]), torch.device("cpu")
-    )
-    stored = draw_set(model, seed=0)
-    starts = with_enough_starts(model, stored, seed=0).starts
+    problem = effort_problem(steps=2000, initial=Box(0.0, 1.0), diffusion=[[0.02] * 100])
+    stored = draw_set(problem, noises=100, seed=0)
+    starts = with_enough_starts(problem, stored, seed=0).starts
     assert len(stored.starts) < 100
     assert np.diff(np.sort(np.r_[0, starts[:, 0], 1])).max() < 0.002

@@ -11,8 +11,8 @@ from socc_models.settings import stage_settings
 
 PROBLEMS = {
     "two noises": (Tracking.problem, "euler"),
-    "the slides' losses": (Tracking.problem, "pde"),
-    "a jump": (effort_problem(cost=ShortfallProbability(0.0), running_cost=None, steps=40), "euler"),
+    "the PDE losses": (Tracking.problem, "pde"),
+    "a discontinuity": (effort_problem(cost=ShortfallProbability(0.0), running_cost=None, steps=40), "euler"),
     "CVaR on a simplex": (
         effort_problem(
             initial=Box([0.0], [0.1]),

@@ -5,7 +5,6 @@ import torch
 from solver_cases import Tracking
 
 from socc_models import Solution
-from socc_models.dynamics.samples import draw_samples
 from socc_models.settings import stage_settings
 from socc_models.stages import run_stage
 
@@ -62,10 +61,10 @@ def test_a_plan_spends_its_budget_and_earns_the_value(tracking):
     assert float(plain.mean()) == pytest.approx(plan.cost.mean, abs=4 * float(plain.std()) / 200)
 
 
-def test_the_slides_losses_reach_the_same_answers(tracking):
+def test_the_pde_losses_reach_the_same_answers(tracking):
     """They start from nothing and solve the continuous PDE, so they are held to less."""
     settings = stage_settings("quick", overrides={"loss": "pde", "iterations": 1200, "learning_rate": 0.01})
-    results = {"samples": draw_samples(tracking.system, 0), **tracking.networks}
+    results = {"samples": tracking.system.samples(0), **tracking.networks}
     for name in ("boundary", "boundary_value", "value"):
         results[name] = run_stage(name, Tracking.problem, results, settings[name], "cpu")
         assert results[name].critic.smooth

@@ -10,12 +10,11 @@ from scipy.stats import chi2
 from solver_cases import TINY, Tracking, effort_problem
 
 from socc_models import Box, ProblemError, Simplex, solve
-from socc_models.problem.control_sets import control_set
-from socc_models.dynamics.system import System
 from socc_models.dynamics.quadrature import quadrature_nodes, rules
-from socc_models.dynamics.samples import Draws, draw_samples
-from socc_models.training.steps.value import ladder
+from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.system import System
 from socc_models.networks.storage import FORMAT_VERSION, load_network, write_tensors
+from socc_models.solution.answers import spline_between_alphas
 
 CPU = torch.device("cpu")
 times = st.floats(0, 1)
@@ -48,10 +47,10 @@ def test_value_starts_at_the_boundary_value_then_rises_concavely(tracking, t, x)
     assert tracking.value(t, [x], least - 0.01 - 1e-4 * least.abs()) == -math.inf
 
 
-def test_the_spline_from_nodes_to_rungs_follows_a_smooth_curve():
-    nodes, rungs, spline = ladder(CPU)
+def test_the_spline_from_nodes_to_lines_follows_a_smooth_curve():
+    nodes, lines, spline = spline_between_alphas(CPU)
     torch.testing.assert_close(
-        spline @ (3 * nodes).double().sin(), (3 * rungs).double().sin(), atol=5e-4, rtol=0
+        spline @ (3 * nodes).double().sin(), (3 * lines).double().sin(), atol=5e-4, rtol=0
     )
 
 
@@ -79,7 +78,7 @@ def test_weights_stay_on_the_simplex_at_any_state(on_simplex, t, x, p):
 @given(st.lists(st.floats(-5, 5), min_size=4, max_size=4))
 def test_the_projection_is_the_nearest_point_of_the_simplex(raw):
     raw = torch.tensor([raw])
-    nearest = control_set(Simplex(4), CPU).project(raw)
+    nearest = Simplex(4).on(CPU).project(raw)
     assert ((torch.eye(4) - nearest) @ (raw - nearest).T <= 1e-5).all()
 
 
@@ -95,8 +94,8 @@ def test_every_quadrature_rule_has_the_right_variance_and_together_they_are_norm
 
 @pytest.mark.parametrize("ruler", [torch.ones(2), None], ids=["along the main direction", "radial"])
 @pytest.mark.parametrize("strata", [1, 2])
-def test_landings_give_the_mean_of_a_kink_under_correlated_noise(ruler, strata):
-    draws = Draws(draw_samples(System(effort_problem(), CPU), 0).test, CPU).seeded(0, "test")
+def test_quadrature_nodes_give_the_mean_of_a_kink_under_correlated_noise(ruler, strata):
+    draws = Draws(System(effort_problem(), CPU).samples(0).test, CPU).seeded(0, "test")
     sigma, across = torch.tensor([[1.0, 0.5, 0.0], [-0.3, 0.8, 0.6]]), torch.tensor([1.0, -2.0])
     points, weights = quadrature_nodes(torch.zeros(50_000, 2), sigma, 0.25, ruler, draws, strata)
     means = (weights * (points @ across).relu()).sum(0)
@@ -105,7 +104,7 @@ def test_landings_give_the_mean_of_a_kink_under_correlated_noise(ruler, strata):
 
 
 def test_samples_have_variance_dt_and_share_no_paths():
-    samples = draw_samples(System(Tracking.problem, CPU), 0)
+    samples = System(Tracking.problem, CPU).samples(0)
     rows = samples.training.increments.reshape(-1, 2).astype(float)
     assert rows.T @ rows / len(rows) == pytest.approx(torch.eye(2).numpy() / Tracking.steps, abs=1e-6)
     assert not (samples.training.increments == samples.test.increments).all(axis=(1, 2)).any()

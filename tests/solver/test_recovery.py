@@ -11,13 +11,15 @@ from socc_models.training.rollback import MOST_RETREATS, Rollback
 @pytest.mark.parametrize("surge", [1e3, float("inf"), float("nan")])
 def test_a_surge_restores_earlier_weights_a_limited_number_of_times(surge):
     weight = torch.zeros(2)
-    safety = Rollback([weight])
-    assert not safety.retreat_from(1e-3)
+    rollback = Rollback([weight])
+    assert not rollback.retreat_from(1e-3)
     weight += 1
-    assert not safety.retreat_from(0.5)
-    assert [safety.retreat_from(surge) for _ in range(MOST_RETREATS + 1)] == [True] * MOST_RETREATS + [False]
+    assert not rollback.retreat_from(0.5)
+    assert [rollback.retreat_from(surge) for _ in range(MOST_RETREATS + 1)] == [True] * MOST_RETREATS + [
+        False
+    ]
     assert weight.tolist() == [0, 0]
-    assert safety.pace < 0.1
+    assert rollback.pace < 0.1
 
 
 def test_a_wide_box_on_controlled_volatility_finds_the_frontier():

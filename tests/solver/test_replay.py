@@ -1,29 +1,28 @@
 """The CUDA fast path. Without a GPU, its step is recorded and replayed at the level of torch's operators."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from solver_cases import Tracking, effort_problem
+from solver_jobs import job_for
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from socc_models import Box, CVaR, ShortfallProbability, Simplex, solve
 from socc_models.catalogue import regulator
-from socc_models.training.job import Target, whole_frontier
 from socc_models.dynamics.system import System
+from socc_models.training.actor_critic import evaluate_policy, improve_policy
 from socc_models.training.cuda_graph import LARGEST_MULTIPLE, batch_for_card
-from socc_models.dynamics.samples import Draws, draw_samples
+from socc_models.training.job import Target, whole_frontier
 from socc_models.training.scale_estimation import first_guess, new_network
-from socc_models.settings import stage_settings
-from socc_models.training.actor_critic import Job, fit, improve
 
 CPU, aten = torch.device("cpu"), torch.ops.aten
 NEED_THE_HOST = {aten._local_scalar_dense, aten.nonzero, aten.lift_fresh, aten._linalg_eigh, aten.is_nonzero}
 PROBLEMS = {
     "ties": Tracking.problem,
     "a catalogue model": regulator(dimension=3, steps=4),
-    "a jump": effort_problem(cost=ShortfallProbability(0.0), running_cost=None),
+    "a control with levels": effort_problem(drift=lambda t, x, u: 1.0 * (u > 0.8) + 0.1 * u),
+    "a jagged calendar": effort_problem(steps=40, running_reward=lambda t, x, u: (997 * t).sin() * u[:, 0]),
+    "a discontinuity": effort_problem(cost=ShortfallProbability(0.0), running_cost=None),
     "CVaR on a simplex": effort_problem(
         initial=Box([0.0], [0.1]),
         controls=Simplex(2),
@@ -67,13 +66,11 @@ class Tape(TorchDispatchMode):
 
 
 def weights_after_training(problem, capture):
-    model = System(problem, CPU)
-    draws = Draws(draw_samples(model, 0).training, CPU).seeded(0, "test")
-    settings = stage_settings(overrides={"iterations": 110, "batch": 64, "width": 8})["boundary_control"]
-    job, target = Job(model, draws, settings, capture=capture), Target(whole_frontier, dither=0.5)
-    network = improve(job, target, new_network(job, first_guess(job)))
-    fitted = fit(replace(job, settings=settings | {"iterations": 5}), target, network, network.critic)
-    return [*network.actor.parameters(), *fitted.critic.parameters()]
+    job = job_for(problem, capture)
+    target, network = Target(whole_frontier, smoothing=0.5), new_network(job, first_guess(job)[0])
+    improve_policy(job, target, network)
+    critic = evaluate_policy(job.but(iterations=5), target, network, network.critic)
+    return [*network.actor.parameters(), *critic.parameters()]
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
