@@ -6,7 +6,7 @@ import math
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,6 +26,21 @@ UNIT = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:e
 def _values(text: str) -> list[str]:
     """a,b,c; or 1,0;0,1 where the values hold commas themselves."""
     return list(dict.fromkeys(filter(None, map(str.strip, text.split(";" if ";" in text else ",")))))
+
+
+def _check_seeds_differ(seeds: int, given: Iterable[str]) -> None:
+    """A seed given as a setting overrides the sweep's own."""
+    if not (named := [key for key in given if key.rpartition(".")[2] == "seed"]):
+        return
+    from socc_models.settings import keys
+
+    known = keys()
+    free = set(known["seed"]).difference(*(known.get(key, []) for key in named))
+    if free <= set(known["evaluation.seed"]):
+        raise BadInput(
+            f"with {', '.join(named)} set, --seeds {seeds} would train the same networks {seeds} times; "
+            "leave that out, and give the first seed as --seed N"
+        )
 
 
 @contextmanager
@@ -93,6 +108,8 @@ def sweep(
             raise BadInput(
                 "use --seeds N to vary the seed" if key == "seed" else f"{key} is both set and varied"
             )
+    if seeds > 1:
+        _check_seeds_differ(seeds, [*fixed, *varied])
     if workers and scheduler:
         raise BadInput("--workers starts a local cluster and --scheduler names another; give one of them")
     if not 0 < (count := seeds * math.prod(map(len, varied.values()))) <= MOST_SOLVES:

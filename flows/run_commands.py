@@ -6,6 +6,7 @@ import webbrowser
 from contextlib import redirect_stdout, suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -83,7 +84,10 @@ def calibrate(
 @click.option("--budget", type=float, metavar="P", help="The budget that remains.  [default: the plan's]")
 @options.as_json
 def advise(run: str, time: float, state: str, budget: float | None, as_json: bool) -> None:
-    """Say what to do at a date and a state, by RUN's policy."""
+    """Say what to do at a date and a state, by RUN's policy.
+
+    At time 0, another start or budget than RUN's gets a new plan, which is checked by simulation.
+    """
     from socc.tasks.local_store import open_store
 
     numbers, store = options.numbers(state, "--state"), open_store()
@@ -91,17 +95,21 @@ def advise(run: str, time: float, state: str, budget: float | None, as_json: boo
         raise BadInput(f"--budget must be a finite number, got {budget}")
     solve = store.find_solve(run)
     from socc.tasks import advice
+    from socc.tasks.summaries import warnings_of
 
     with redirect_stdout(sys.stderr):
         answer = advice.advise(advice.load_policy(store, solve), time, numbers, budget)
+    warnings = warnings_of(store, solve)
     if as_json:
-        print_json(answer)
+        print_json(answer | {"warnings": warnings})
         return
     from socc.flows.display import say, table
 
     table(zip(answer.pop("control_names"), answer.pop("control"), strict=True), ("control", "now"))
     say("")
     table((name.replace("_", " "), figure) for name, figure in answer.items())
+    if warnings:
+        say("", *(f"Warning: {warning}" for warning in warnings))
 
 
 @click.command()
@@ -111,10 +119,12 @@ def runs(limit: int, as_json: bool) -> None:
     """List the solves, newest first."""
     from socc.flows.display import say, table
     from socc.tasks.local_store import open_store
-    from socc.tasks.records import VERDICT
+    from socc.tasks.records import ERROR, VERDICT
+    from socc.tasks.summaries import warnings_of
 
-    solves = [run for run in open_store().solves() if not run.deleted]
-    rows = [
+    store = open_store()
+    solves = [run for run in store.solves() if not run.deleted]
+    rows: list[dict[str, Any]] = [
         {
             "run_id": run.run_id if as_json else run.run_id[:8],
             "started": f"{datetime.fromtimestamp(run.started / 1000):%Y-%m-%d %H:%M}",
@@ -123,6 +133,7 @@ def runs(limit: int, as_json: bool) -> None:
             "verdict": run.tags.get(VERDICT),
         }
         | {name: run.metrics.get(name) for name in ("budget", "cost", "reward")}
+        | {"warnings": warnings_of(store, run), "error": run.tags.get(ERROR)}
         for run in solves[:limit]
     ]
     if as_json:
@@ -130,9 +141,15 @@ def runs(limit: int, as_json: bool) -> None:
     elif not rows:
         say("No solves here yet. Try: socc solve fund")
     else:
-        table([list(row.values()) for row in rows], ["run", *list(rows[0])[1:]])
+        errors = [(row["run_id"], row.pop("error")) for row in rows]
+        faults = [f"{row['run_id']}  Warning: {warning}" for row in rows for warning in row["warnings"]]
+        faults += [f"{run_id}  Failed: {error}" for run_id, error in errors if error]
+        counted = [row | {"warnings": len(row["warnings"]) or None} for row in rows]
+        table([list(row.values()) for row in counted], ["run", *list(rows[0])[1:]])
         if len(solves) > limit:
             say(f"and {len(solves) - limit} older; --limit shows more")
+        if faults:
+            say("", *faults)
 
 
 @click.command()

@@ -54,6 +54,8 @@ def firing(problem: str, effort: str, seed: int, overrides: dict[str, str], devi
         f"run {result['run_id']}: {result['verdict']}; a new mandate, with the full horizon and budget; "
         f"{reused} of {len(result['stages'])} stages reused"
     )
+    for warning in result["warnings"]:
+        tell(f"Warning: {warning}")
     if result["plan"] is None:  # so that Prefect's automations see a failure
         raise InfeasibleBudget(result["budget"], result["least_budget"])
     return str(result["run_id"])

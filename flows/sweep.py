@@ -137,3 +137,5 @@ def _finish(store: Store, member: Member, run_id: str, futures: Futures) -> None
             store.fail(run_id, error)
     outcome = member.result.get("verdict") or f"failed: {member.result['error']}"
     watcher.get().note(f"{member.title}: {outcome}")
+    for warning in member.result.get("warnings", []):
+        watcher.get().note(f"{member.title}: Warning: {warning}")

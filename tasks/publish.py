@@ -15,10 +15,11 @@ import socc_models
 from socc.tasks import policy as columns
 from socc.tasks import records as tag
 from socc.tasks.files import scratch
-from socc.tasks.policy import Policy
+from socc.tasks.policy import Mandate, PublishedPolicy
 from socc.tasks.request import EVALUATION, Request
-from socc.tasks.results import REPORT, SUMMARY
+from socc.tasks.results import REPORT
 from socc.tasks.store import Store
+from socc.tasks.summaries import SUMMARY, as_tag
 from socc_models import Solution
 from socc_models.networks.storage import load_network
 from socc_models.solution.plan import PlanKey
@@ -40,18 +41,20 @@ def publish(store: Store, run_id: str) -> dict[str, Any]:
     solution = Solution(request.definition.build(), networks, device="cpu")
     solution.samples_seed = request.settings["samples"]["seed"]
     key = summary["plan"] and PlanKey(**summary["plan"]["key"])
+    policy = PublishedPolicy(request.definition, solution, key, Mandate(summary["start"], summary["budget"]))
     with scratch() as folder:
         shutil.copyfile(store.fetch(runs[EVALUATION], REPORT), folder / REPORT)
-        _save_model(Policy(request.definition, solution, key), folder / MODEL, run_id, summary)
+        _save_model(policy, folder / MODEL, run_id, summary)
         store.log_files(run_id, folder, [folder / REPORT, *(folder / MODEL / "data" / MODEL).iterdir()])
     metrics = {name: value for name, value in runs[EVALUATION].metrics.items() if name != "seconds"}
     if plan := summary["plan"]:
         metrics |= {"budget": plan["budget"], "reward": plan["reward"]["mean"], "cost": plan["cost"]["mean"]}
-    store.log(run_id, tags={tag.VERDICT: summary["verdict"]}, metrics=metrics)
+    tags = {tag.VERDICT: summary["verdict"], tag.WARNINGS: as_tag(summary["warnings"])}
+    store.log(run_id, tags=tags, metrics=metrics)
     return summary
 
 
-def _save_model(policy: Policy, path: Path, run_id: str, summary: dict[str, Any]) -> None:
+def _save_model(policy: PublishedPolicy, path: Path, run_id: str, summary: dict[str, Any]) -> None:
     """The model carries the code that it needs, so it loads where socc is not installed, or has changed."""
     inputs = [ColSpec("double", name) for name in (columns.TIME, *policy.state_columns)]
     outputs = [ColSpec("double", name) for name in (*policy.control_columns, *columns.FIGURES)]

@@ -12,12 +12,13 @@ from socc.tasks.files import to_json
 from socc.tasks.records import Record
 from socc.tasks.samples import read_paths, write_paths
 from socc.tasks.store import SAMPLES, Store
+from socc.tasks.summaries import SUMMARY
 from socc_models import Problem
 from socc_models.dynamics.samples import Samples
 from socc_models.networks.network import Network
 from socc_models.networks.storage import load_network, save_network
 
-REPORT, SUMMARY = "report.html", "summary.json"
+REPORT = "report.html"
 TABLES = ("frontier", "paths")
 SETS = {field.name: f"{SAMPLES}{field.name}.parquet" for field in fields(Samples)}
 
