@@ -65,7 +65,7 @@ def true_gap(solution: Solution, found: Evaluation, optimum: Optimum) -> Estimat
     weights = np.array([1 - policy.alpha, -policy.alpha]) / found.span
     best = float(weights @ optimum(found.start, solution.scales.multiplier(policy.alpha)))
     starts = solution.scales.span.new_tensor(found.start).repeat(PATHS, 1)
-    outcomes = policy.outcomes(starts, solution.draws("test").seeded(0, "true gap"))
+    outcomes = policy.outcomes(starts, solution.draws("test").seeded(0, "true gap"))[:, 0]
     return Estimate.of(best - outcomes @ outcomes.new_tensor(weights))
 
 

@@ -136,12 +136,12 @@ class GridJudge(Judge):
     def surprise(self, start: Start, budget: float) -> Callable[[int, Array, Array, Array], Array]:
         grid = self.grid
         spent = np.array([np.interp(start, grid.states, column).mean() for column in grid.cost[0].T])
-        rung = np.abs(spent - budget).argmin()
+        nearest = np.abs(spent - budget).argmin()
         states = torch.tensor(grid.states)
 
         def of_step(date: int, mean: Array, loadings: Array, z: Array) -> Array:
             # What is to go is a broken line, and so a straight one plus a call payoff at each bend.
-            to_go = torch.tensor(np.stack([grid.reward[date, :, rung], grid.cost[date, :, rung]], 1))
+            to_go = torch.tensor(np.stack([grid.reward[date, :, nearest], grid.cost[date, :, nearest]], 1))
             slopes = to_go.diff(dim=0) / states.diff()[:, None]
             centres, deviations = torch.tensor(mean), torch.tensor(loadings).diagonal(dim1=-2, dim2=-1)
             shocks, bends = deviations * torch.tensor(z), states[1:-1]

@@ -37,8 +37,8 @@ def test_step_4_is_the_control_and_the_budgets_integrand(tracking, t):
     p = exact.boundary(X) + 0.2
     u, a = tracking.control(t, X, p)
     wanted = exact.control(X, exact.aim(X, p))
-    landing = X[:, 0] + wanted[:, 0] / Tracking.steps
-    slope = 2 * Tracking(t + 1 / Tracking.steps).gain * landing
+    next_mean = X[:, 0] + wanted[:, 0] / Tracking.steps
+    slope = 2 * Tracking(t + 1 / Tracking.steps).gain * next_mean
     assert rms(u - wanted) < 0.03
     assert rms(a - Tracking.noise * torch.stack([slope, 0 * slope], 1)) < 0.01
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import torch
 from solver_cases import effort_problem
-from solver_jobs import job_for
+from solver_jobs import first_scales, job_for
 
 from socc_models.training.judge import VERDICT, Judge
-from socc_models.training.scale_estimation import first_guess, new_network
+from socc_models.training.scale_estimation import new_network
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def job():
 def holding():
     """With spans of 1 and alpha = 1 / 2, J = (u - u^2) / 2, which is greatest at u = 1 / 2."""
     sound, ones = job_for(effort_problem(steps=4)), torch.ones(2)
-    scales = replace(first_guess(sound)[0], span=ones, unit=ones, control_spread=torch.zeros(1))
+    scales = replace(first_scales(sound), span=ones, unit=ones, control_spread=torch.zeros(1))
     return lambda u: new_network(sound, replace(scales, control_mean=torch.tensor([u])))
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from solver_cases import Tracking, effort_problem
-from solver_jobs import job_for
+from solver_jobs import first_scales, job_for
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -13,7 +13,7 @@ from socc_models.dynamics.system import System
 from socc_models.training.actor_critic import evaluate_policy, improve_policy
 from socc_models.training.cuda_graph import LARGEST_MULTIPLE, batch_for_card
 from socc_models.training.job import Target, whole_frontier
-from socc_models.training.scale_estimation import first_guess, new_network
+from socc_models.training.scale_estimation import new_network
 
 CPU, aten = torch.device("cpu"), torch.ops.aten
 NEED_THE_HOST = {aten._local_scalar_dense, aten.nonzero, aten.lift_fresh, aten._linalg_eigh, aten.is_nonzero}
@@ -67,7 +67,7 @@ class Tape(TorchDispatchMode):
 
 def weights_after_training(problem, capture):
     job = job_for(problem, capture)
-    target, network = Target(whole_frontier, smoothing=0.5), new_network(job, first_guess(job)[0])
+    target, network = Target(whole_frontier, smoothing=0.5), new_network(job, first_scales(job))
     improve_policy(job, target, network)
     critic = evaluate_policy(job.but(iterations=5), target, network, network.critic)
     return [*network.actor.parameters(), *critic.parameters()]

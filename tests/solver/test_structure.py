@@ -5,14 +5,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from solver_cases import effort_problem
-from solver_jobs import job_for
+from solver_jobs import first_scales, job_for
 
 from socc_models import Box
-from socc_models.training.scale_estimation import first_guess
 
 
 def scales_of(**changes):
-    return first_guess(job_for(effort_problem(**{"steps": 4} | changes)))[0]
+    return first_scales(job_for(effort_problem(**{"steps": 4} | changes)))
 
 
 def test_a_smooth_problem_has_no_levels_and_no_calendar():
