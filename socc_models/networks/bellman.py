@@ -46,7 +46,7 @@ def look_ahead(
         values = critic(system, date + 1, points, alpha).movedim(-1, 0)
     else:
         later = later or encode.moment(system.steps, date + 1, alpha)
-        values = critic.read(encode.features(later, points, encode.payoff(system, points)))
+        values = critic.read(encode.features(system, later, points))
     expected = (values * weights).sum(1)
     if not system.has_running:
         return Ahead(expected, None)

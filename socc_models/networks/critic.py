@@ -53,7 +53,7 @@ class Critic(Trunk):
         """A smooth critic's own output, (..., 2), which need not equal (F, G) at the horizon."""
         moment = self.encode.moment(system.steps + 1, date, alpha)
         usual = self.scales.payoff_mean.expand(*x.shape[:-1], 2)
-        seen = self.encode.features(moment, x, usual.movedim(-1, 0).contiguous())
+        seen = self.encode.features(system, moment, x, usual.movedim(-1, 0).contiguous())
         return usual + self.learnt(seen).movedim(0, -1)
 
     def learnt(self, seen: Features) -> Tensor:

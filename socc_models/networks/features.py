@@ -54,26 +54,30 @@ class Moment(NamedTuple):
     """(...), the square root of the share of the horizon still to go."""
     row: Tensor
     """(...), the date's row in a table of embeddings."""
+    forecast: Tensor
+    """(2 or 0, d, ...): the date's row of `Scales.forecast`."""
 
 
 class Features(NamedTuple):
     inputs: Tensor
-    """(context + d + 3, ...), for the hidden layers."""
+    """(context + margins + d + 3, ...), for the hidden layers."""
     standard: Tensor
     """(state_terms + 3, ...): the sigmoid basis, the standardised state, 1, and the standardised F and G."""
     payoff: Tensor
-    """(2, ...): F and G, or 0 where they are not defined before the horizon."""
+    """(2, ...): F and G at the forecast of the final state, or 0 where they are not defined before the horizon."""
     root: Tensor
     row: Tensor
 
 
 class Encoder:
     def __init__(self, scales: Scales, dated: bool = True) -> None:
-        """Unless `dated`, it sees time only through smooth functions."""
+        """Unless `dated`, it sees only what is smooth in the date and the state."""
         self.scales, states, like = scales, len(scales.state_mean), scales.span
         self.calendar = scales.calendar.T.contiguous()[: None if dated else 0]
         self.context_size = CONTEXT + len(self.calendar)
         self.embedded = min(len(scales.calendar), MOST_EMBEDDED) if len(self.calendar) else 0
+        self.forecast = scales.forecast.movedim(0, -1).contiguous()[: None if dated else 0]
+        self.margins = len(scales.margin_unit) if dated else 0
         # Rows of `Features.standard`: the state; the state and 1; the state and its basis functions.
         terms = state_terms(states)
         self.state, self.affine = slice(terms - states, terms), slice(terms - states, terms + 1)
@@ -95,6 +99,9 @@ class Encoder:
         self.sharpness, self.foot = 0.6 * count, like.new_tensor(-1.0)
 
     def moment(self, steps: int, date: Tensor, alpha: Tensor) -> Moment:
+        forecast = (
+            self.forecast[..., date.long()] if self.forecast.numel() else date.new_zeros(0, 0, *date.shape)
+        )
         date, alpha = torch.broadcast_tensors(date, alpha)
         left = (steps - date) / steps
         root, row = left.sqrt(), date
@@ -103,12 +110,14 @@ class Encoder:
         if self.embedded:
             parts.append(self.calendar.index_select(1, date.flatten().long()))
             row = date.long() * self.embedded // (steps + 1)
-        return Moment(torch.cat(parts).view(self.context_size, *left.shape), root, row)
+        return Moment(torch.cat(parts).view(self.context_size, *left.shape), root, row, forecast)
 
     def payoff(self, system: System, x: Tensor, smoothing: float = SMOOTHING) -> Tensor:
-        """(F, G), (2, ...). A jump's slope is smoothed over part of the scatter along x's first axis."""
+        """(F, G), (2, ...). A jump's slope is smoothed over a share of the scatter along x's first axis."""
         flat = x.reshape(-1, x.shape[-1])
-        jumping = set(self.scales.discontinuous if x.requires_grad else ()).intersection(TERMINAL)
+        jumping = set(self.scales.discontinuous if x.requires_grad and smoothing else ()).intersection(
+            TERMINAL
+        )
         if jumping:
             scatter = (x - x.mean(0)).detach().square().mean(0).sqrt()  # torch's std is slow along this axis
             width = LEAST_SMOOTHING * self.scales.state_spread + smoothing * scatter
@@ -120,9 +129,20 @@ class Encoder:
         ]
         return torch.stack(columns).view(2, *x.shape[:-1])
 
-    def features(self, moment: Moment, x: Tensor, payoff: Tensor) -> Features:
-        """The moment's shape and x's, less its last axis, broadcast together."""
-        shape = np.broadcast_shapes(moment.root.shape, x.shape[:-1])
+    def features(
+        self,
+        system: System,
+        moment: Moment,
+        x: Tensor,
+        payoff: Tensor | None = None,
+        smoothing: float = SMOOTHING,
+    ) -> Features:
+        """The moment's shape and x's, less its last axis, broadcast together. `payoff` stands in for F and G."""
+        shape, ahead = np.broadcast_shapes(moment.root.shape, x.shape[:-1]), x
+        if payoff is None and len(moment.forecast):
+            ahead = torch.addcmul(moment.forecast[1].movedim(0, -1), moment.forecast[0].movedim(0, -1), x)
+            x = x.expand_as(ahead)
+        payoff = self.payoff(system, ahead, smoothing) if payoff is None else payoff
         own = (1,) * (len(shape) + 1 - x.dim()) + x.shape[:-1]
         payoff = payoff.view(2, *own)
         finite = payoff.nan_to_num(0, 0, 0)  # F and G need only be defined where paths end
@@ -135,7 +155,17 @@ class Encoder:
         context = moment.context.view(
             self.context_size, *(1,) * (len(shape) - moment.root.dim()), *moment.root.shape
         )
-        inputs = torch.cat([part.expand(-1, *shape) for part in (context, squashed.view(len(raw), *own))])
+        parts = [context, squashed.view(len(raw), *own)]
+        if self.margins:
+            flat = ahead.reshape(-1, x.shape[-1])
+            margin = system.constraint.margin(
+                system.call("cost", system.shown(flat)), flat[:, system.visible :]
+            )
+            # Fine near 0, where the bound has its kink, and coarse far from it.
+            parts.insert(
+                1, (margin / self.scales.margin_unit).nan_to_num(0, 0, 0).asinh().T.reshape(-1, *own) / 2
+            )
+        inputs = torch.cat([part.expand(-1, *shape) for part in parts])
         if len(self.centres):
             basis = torch.add(self.centres, standard[: len(columns)], alpha=self.sharpness).sigmoid_()
             standard = torch.cat([self.foot.add(basis.flatten(0, 1), alpha=2), standard])
@@ -143,4 +173,4 @@ class Encoder:
         return Features(inputs, standard.view(len(standard), *own), payoff, moment.root, moment.row)
 
     def __call__(self, system: System, date: Tensor, x: Tensor, alpha: Tensor) -> Features:
-        return self.features(self.moment(system.steps, date, alpha), x, self.payoff(system, x))
+        return self.features(system, self.moment(system.steps, date, alpha), x)

@@ -40,6 +40,10 @@ class Scales:
     """(k, L): values that a control can jump to. L is 0 if nothing jumps, and a smooth control has NaN."""
     calendar: Tensor
     """(N + 1, c): the problem's own series in time, such as a price curve. c is 0 if none is jagged."""
+    forecast: Tensor
+    """(N + 1, 2, d): (a, b) such that a x + b is the final state under a riskless control; empty if it is x."""
+    margin_unit: Tensor
+    """(thresholds,): the smallest distance from a threshold that the networks should resolve."""
     lopsided: bool
     """Whether one direction carries most of the noise."""
 

@@ -95,13 +95,14 @@ def load_network(path: str | Path, device: str | torch.device = "auto") -> Netwo
 
 
 def migrate_format_3(tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-    """Format 3 is the special case with no levels, no calendar, and only a box for its coverage."""
+    """Format 3 is the special case with no levels, calendar, forecast or margin, and only a box for its coverage."""
     spread = tensors["scales.control_spread"]
     tensors["scales.exploration_spread"] = spread
     tensors["scales.levels"], tensors["scales.calendar"] = (
         spread.new_zeros(len(spread), 0),
         spread.new_zeros(0, 0),
     )
+    tensors["scales.forecast"], tensors["scales.margin_unit"] = spread.new_zeros(0, 0, 0), spread.new_zeros(0)
     if "reach" in tensors:
         tensors["coverage.box"] = tensors.pop("reach")
         tensors |= {f"coverage.{name}": spread.new_zeros(0) for name in ("whitening", "centres", "radius")}

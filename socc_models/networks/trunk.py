@@ -20,7 +20,11 @@ def new_weights(encode: Encoder, width: int, plain: int, form: tuple[int, ...], 
     states, series = len(encode.scales.state_mean), len(encode.calendar)
     # The inputs in the order of Features.inputs. Those that add detail start small.
     sizes = (
-        [1.0] * (CONTEXT - WAVES) + [0.2] * WAVES + [0.5] * series + [states**-0.25] * states + [1, 0.3, 0.3]
+        [1.0] * (CONTEXT - WAVES)
+        + [0.2] * WAVES
+        + [0.5] * (series + encode.margins)
+        + [states**-0.25] * states
+        + [1, 0.3, 0.3]
     )
     first = draws.normal(len(sizes), width)
     return {
@@ -54,7 +58,7 @@ class Trunk(nn.Module):
     def decay(self, rate: Tensor) -> None:
         """Weaken the hidden layers' hold on many states, so that the forms take over all that they can."""
         if self.states > FEW_STATES:
-            self.first.detach()[self.encode.context_size :].mul_(
+            self.first.detach()[self.encode.context_size + self.encode.margins :].mul_(
                 1 - rate * (0.5 * (1 - FEW_STATES / self.states))
             )
 

@@ -33,6 +33,9 @@ class Constraint(Protocol):
     def terminal(self, figures: Tensor, z: Tensor) -> Tensor:
         """G, (...), from figures (...) and thresholds (..., a)."""
 
+    def margin(self, figures: Tensor, z: Tensor) -> Tensor:
+        """How far the figures (...) lie on the safe side of each threshold, (..., a)."""
+
     def tight(self, figures: Tensor) -> Tensor:
         """The thresholds (..., 1, a) that give the least mean of G over a sample (..., n)."""
 
@@ -52,6 +55,9 @@ class Expectation:
 
     def terminal(self, figures: Tensor, z: Tensor) -> Tensor:
         return figures
+
+    def margin(self, figures: Tensor, z: Tensor) -> Tensor:
+        return z
 
     def tight(self, figures: Tensor) -> Tensor:
         return figures[..., :1, None][..., :0]
@@ -147,6 +153,9 @@ class CVaR(Limit):
 
     def terminal(self, figures: Tensor, z: Tensor) -> Tensor:
         return z[..., 0] + (figures - z[..., 0]).relu() / (1 - self.level)
+
+    def margin(self, figures: Tensor, z: Tensor) -> Tensor:
+        return z - figures[..., None]
 
     def tight(self, figures: Tensor) -> Tensor:
         """The sample's value at risk."""

@@ -12,6 +12,7 @@ from socc_models.networks.bellman import Ahead, look_ahead
 from socc_models.networks.network import Network
 from socc_models.networks.scales import Scales
 from socc_models.training.batches import Batch
+from socc_models.training.structure import EVEN_LEVELS
 
 # A raw control more than so many spreads outside its set is pulled back, by this share of the usual slope.
 LEASH, PULL = 3.0, 0.2
@@ -71,7 +72,13 @@ def policy_loss(
     preference = (logits.gather(2, other[..., None]) - logits.gather(2, chosen[..., None])).sum((1, 2))
     ranking = (advantage.abs() * softplus(-advantage.sign() * preference)).sum()
     ascent = ascent * (chosen == 0) + ascent_beside * (changed & (other == 0))
-    return ascent_loss(system, scales, raw, ascent) + ranking, ahead
+    # A level inside the range is only a rough value. Where one beats the continuous value, that follows it
+    # out of its local optimum, and can then refine it.
+    level, spread = policy.take(continuous, chosen), scales.control_spread.clamp(min=1e-30)
+    rough = changed & (other == 0) & (chosen > 1) & (chosen < EVEN_LEVELS)
+    towards = (level - continuous) / spread
+    secant = (-advantage).relu()[:, None] * towards / (towards.square() + 0.01) / spread
+    return ascent_loss(system, scales, raw, ascent + rough * secant) + ranking, ahead
 
 
 def another_option(logits: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
@@ -79,7 +86,7 @@ def another_option(logits: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor
     options = logits.shape[2]
     gumbel = -(-draws.uniform(*logits.shape).clamp(min=1e-9).log()).log()
     behind = (logits - logits.amax(2, keepdim=True)).clamp(min=-2.0).masked_fill(logits.isinf(), -torch.inf)
-    behind[..., 0] = 0  # the continuous value learns only when it is tried
+    behind[..., 0].zero_()  # the continuous value learns only when it is tried
     taken = torch.arange(options, device=chosen.device) == chosen[..., None]
     pick = (behind + gumbel).masked_fill(taken, -torch.inf).flatten(1).argmax(1, keepdim=True)
     changed = torch.arange(chosen.shape[1], device=chosen.device) == pick // options

@@ -18,8 +18,8 @@ from socc_models.training.job import Job, Target
 from socc_models.training.policy_search import dbg
 
 GROUPS, PATHS = 4, 256  # stretches of the frontier in which the error is measured, and paths in each
-POOR, FAILED = 0.02, 0.25  # errors, in spans, that call for another attempt, and for a refusal after the last
-MOST_ATTEMPTS = 3
+POOR, FAILED = 0.03, 0.25  # errors, in spans, that call for another attempt, and for a refusal after the last
+MOST_ATTEMPTS, PROGRESS = 3, 0.7  # an attempt that leaves more than this share of the error has stalled
 
 
 def fit(job: Job, target: Target, upstream: Network) -> Network:
@@ -33,9 +33,10 @@ def fit(job: Job, target: Target, upstream: Network) -> Network:
             return Network(critic)
         found = error(job, target, upstream, critic)
         dbg("critic", found)
+        stalled = found > PROGRESS * least
         if found < least:
             best, least = critic, found
-        if least <= POOR:
+        if least <= POOR or (stalled and least <= FAILED):
             break
     if least > FAILED:
         raise TrainingError(

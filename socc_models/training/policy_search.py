@@ -23,9 +23,12 @@ from socc_models.training import pathwise
 from socc_models.training.actor_critic import evaluate_policy, improve_policy
 from socc_models.training.job import Job, Target
 from socc_models.training.judge import SURE, Judge
+from socc_models.training.pathwise import Round
 
-# Shares of the stage's iterations, and of its learning rate, for each kind of pathwise round.
-LEAD, PROBE, ROUND = (0.08, 1.6), (0.04, 0.25), (0.3, 0.8)
+LEAD = Round(share=0.08, pace=2.0, exploration=1.0, closed_loop=False)  # far enough to judge a critic by
+MAIN = Round(share=0.3, pace=2.0, exploration=0.4, closed_loop=False)
+PROBE = Round(share=0.03, pace=0.25, exploration=0.0, closed_loop=True)  # is there anything left to gain?
+FURTHER = Round(share=0.2, pace=1.0, exploration=0.1, closed_loop=True)
 WARM_UP, REFIT = 0.08, 0.35  # shares of the iterations in which a critic catches up with its policy
 WORTH_A_ROUND, WORTH_ANOTHER = 5e-4, 5e-3  # gains in spans: of the probe, and of the last round
 MOST_ROUNDS = 3
@@ -66,30 +69,39 @@ def search(job: Job, target: Target, network: Network, untrained: bool = False) 
 
 
 def train(job: Job, target: Target, network: Network, untrained: bool) -> Network:
-    judge, by_paths = Judge(job, target.shares, network), pathwise.serves(job.system, network.scales)
-
-    def pathwise_round(kind: tuple[float, float], exploration: float, hopeful: bool) -> tuple[bool, Estimate]:
-        candidate, (share, pace) = judge.best.copy(), kind
-        iterations, rate = pathwise.iterations_for(job, share), pace * job.settings.learning_rate
-        pathwise.ascend(job, target.shares, candidate, iterations, rate, exploration)
-        result = judge.offer(candidate, hopeful)
-        dbg("pathwise", kind, result[0], str(result[1]))
-        return result
-
-    gain = network.last_gain
-    if untrained and by_paths:
-        pathwise_round(LEAD, 1.0, True)
-    if gain is None and actor_critic(job, target, judge, warm_up=untrained):
-        if not by_paths or pathwise_round(PROBE, 0.0, False)[1].bound(-SURE) < WORTH_A_ROUND:
-            return judge.best if judge.best.threshold_rule is None else refitted(job, target, judge.best)
-    if not by_paths:
+    judge = Judge(job, target.shares, network)
+    if not pathwise.serves(job.system, network.scales):
+        if actor_critic(job, target, judge, warm_up=False):
+            return judge.best
         actor_critic(job.but(learning_rate=job.settings.learning_rate / 3), target, judge, warm_up=True)
         return refitted(job, target, judge.best)
-    for number in range(MOST_ROUNDS if job.insists else 1):
-        kept, gain = pathwise_round((ROUND[0], ROUND[1] / 2**number), 0.5 ** (1 + number), True)
-        if kept and gain.bound(-SURE) < WORTH_ANOTHER:
-            break
-    return replace(refitted(job, target, judge.best), last_gain=gain)
+
+    def attempt(kind: Round) -> Estimate:
+        candidate = judge.best.copy()
+        pathwise.ascend(job, target.shares, candidate, kind)
+        result = judge.offer(candidate, benefit_of_doubt=kind is not PROBE)
+        dbg("pathwise", tuple(kind), result[0], str(result[1]))
+        return result[1]
+
+    if untrained:
+        attempt(LEAD)
+    guided = network.last_gain is None and actor_critic(job, target, judge, warm_up=untrained)
+    gain = None if guided else attempt(MAIN)
+    probed = attempt(PROBE)
+    if probed.bound(-SURE) > WORTH_A_ROUND or (gain and abs(gain.mean) > WORTH_ANOTHER):
+        closed_loop = probed.mean > 0
+        for number in range(MOST_ROUNDS if job.insists else 1):
+            gain = attempt(FURTHER._replace(pace=FURTHER.pace / 2**number, closed_loop=closed_loop))
+            if gain.bound(SURE) < -WORTH_A_ROUND and not number:  # a sharp policy can make one kind useless
+                closed_loop = not closed_loop
+            elif gain.bound(-SURE) < WORTH_ANOTHER:
+                break
+    elif guided:  # after so small a change, the critic still fits
+        return judge.best
+    else:
+        gain = probed
+    assert gain is not None
+    return replace(refitted(job, target, judge.best), last_gain=Estimate(max(gain.mean, 0), gain.stderr))
 
 
 def actor_critic(job: Job, target: Target, judge: Judge, warm_up: bool) -> bool:

@@ -9,86 +9,112 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from socc_models.dynamics.functions import REAL, TERMINAL
+from socc_models.dynamics.rollout import accrue, rollout
 from socc_models.dynamics.system import COST, REWARD, System
 from socc_models.errors import TrainingError
-from socc_models.networks.critic import Critic
+from socc_models.networks.constant_controls import MOST_CORNERS
 from socc_models.networks.network import Network
-from socc_models.networks.policy import Policy
 from socc_models.networks.scales import Scales
 from socc_models.networks.threshold import fit_rule, scatter_thresholds
 from socc_models.training import pathwise
 from socc_models.training.actor_critic import improve_policy
+from socc_models.training.distillation import distil, new_network
 from socc_models.training.job import Job, Log, Target, whole_frontier
 from socc_models.training.policy_search import dbg
-from socc_models.training.structure import find_calendar, find_discontinuities
+from socc_models.training.structure import find_calendar, find_discontinuities, find_forecast
 from socc_models.training.survey import Survey, check_precision, spread_of, survey
 
 ALPHAS, STARTS, PATHS = 8, 32, 32  # a trial is simulated at so many alphas, from so many starts, so often
-MOST_TRIALS = 7
+MOST_TRIALS = 8
+COLLAPSED, PATIENCE = (
+    0.2,
+    2,
+)  # so many trials may find both spans below this share of the last, and be ignored
+OUTGROWN = 2.0  # times a span
 TRIAL_BATCH, TRIAL_RATE = 512, 8e-3  # fast and rough
-PATHWISE_SHARE = 0.3  # of a trial's iterations, since a pathwise one takes about three times as long
+PATHWISE_TRIAL = pathwise.Round(share=0.4, pace=1.5, exploration=1.0, closed_loop=False)
 HEADROOM = 1.4  # the floor spends this many times the room under max_budget
 FIRST_FLOOR, HIGHEST_FLOOR = 0.3, 0.6
 SHORTEST = 1e-3  # span, as a share of the scatter under random controls
+FINEST_MARGIN = 0.05  # of a threshold's spread
 THROWN_OFF = 4.0  # times its own size that random controls may move a state
 
 
-def new_network(job: Job, scales: Scales, seen: Survey | None = None) -> Network:
-    """Under a threshold, its rule begins at the tight one for the paths `seen`."""
-    system = job.system
-    arguments = system, scales, job.settings.width, job.draws
-    network = Network(Critic.new(*arguments), Policy.new(*arguments))
-    if system.thresholds and seen is not None:
-        x, alpha = job.draws.starts(256), scales.alpha(whole_frontier(job.draws, 256))
-        full = system.carry(x, system.tightened(seen.final)[:1])
-        network.threshold_rule = fit_rule(system, scales, full, alpha)
-    return network
+class ScaleEstimation:
+    """Scales from random controls at first, and then from the paths of whatever policy training has found."""
 
+    def __init__(self, job: Job) -> None:
+        self.job, self.ends = job, extreme_constants(job)
+        self.first, self.seen = first_guess(job, self.ends)
 
-def estimate_scales(job: Job) -> Network:
-    """Train briefly, simulate and rescale, until the scales stop changing. Returns the last trial."""
-    iterations = min(job.settings.iterations, job.settings.scouting)
-    trial = replace(job.but(iterations=iterations, batch=TRIAL_BATCH, learning_rate=TRIAL_RATE), log=Log())
-    first, seen = first_guess(job)
-    network, warm = new_network(job, first, seen), False
-    for _ in range(MOST_TRIALS):
-        old = network.scales
-        if pathwise.serves(job.system, old) and "dynamics" not in old.discontinuous:
-            count = pathwise.iterations_for(trial, PATHWISE_SHARE)
-            pathwise.ascend(trial, whole_frontier, network, count, 1.5 * TRIAL_RATE, exploration=1.0)
-        else:
-            network.threshold_rule = None
-            improve_policy(trial, Target(whole_frontier, smoothing=0.5, batches_per_rollout=10), network)
-        new, seen, far_enough = rescale(job, network, first)
-        settled = warm and far_enough and near(old.span, new.span, 1.5)
-        warm = near(old.state_spread, new.state_spread, 2) and near(old.control_spread, new.control_spread, 4)
-        warm &= near(old.payoff_spread, new.payoff_spread, 3)
-        dbg(
-            "trial",
-            warm,
-            new.span.tolist(),
-            new.unit.tolist(),
-            new.floor,
-            new.state_spread[:3].tolist(),
-            new.control_spread[:2].tolist(),
-            new.discontinuous,
-            new.calendar.shape[1],
-            new.levels.shape,
+    def by_trials(self) -> Network:
+        """Train briefly, simulate and rescale, until the scales stop changing. Returns the last trial."""
+        job, system = self.job, self.job.system
+        iterations = min(job.settings.iterations, job.settings.scouting)
+        trial = replace(
+            job.but(iterations=iterations, batch=TRIAL_BATCH, learning_rate=TRIAL_RATE), log=Log()
         )
-        if warm:  # the inputs keep their meaning, so the weights are worth keeping
-            kept = {
-                name: getattr(new, name) for name in ("span", "floor", "discontinuous", "threshold_range")
-            }
-            network = network.copy(
-                replace(old, **kept, unit=old.unit if near(old.unit, new.unit, 2.5) else new.unit)
+        network, patience = new_network(job, self.first), PATIENCE
+        if system.thresholds:
+            x, alpha = job.draws.starts(256), self.first.alpha(whole_frontier(job.draws, 256))
+            tight = system.carry(x, system.tightened(self.seen.final)[:1])
+            network.threshold_rule = fit_rule(system, self.first, tight, alpha)
+        for number in range(MOST_TRIALS):
+            old = network.scales
+            if pathwise.serves(system, old) and "dynamics" not in old.discontinuous:
+                pathwise.ascend(trial, whole_frontier, network, PATHWISE_TRIAL)
+            else:
+                network.threshold_rule = None
+                improve_policy(trial, Target(whole_frontier, smoothing=0.5, batches_per_rollout=10), network)
+            new, far_enough = rescale(job, network, self.first, self.ends)
+            dbg(
+                "trial",
+                fits(old, new),
+                new.span.tolist(),
+                new.unit.tolist(),
+                new.floor,
+                new.state_spread[:3].tolist(),
+                new.control_spread[:2].tolist(),
+                new.discontinuous,
+                new.calendar.shape[1],
+                new.levels.shape,
             )
-        else:
-            network = new_network(job, new, seen)
-        if settled and warm:
-            break
-    return network
+            # A frontier that seems to be a point may only be one that training has yet to find.
+            if patience and (new.span < COLLAPSED * old.span).all():
+                patience -= 1
+                continue
+            network = adopt(job, network, new)
+            if number and far_enough and fits(old, new) and near(old.span, new.span, 1.5):
+                break
+        return network
+
+    def revised(self, network: Network) -> Network | None:
+        """The network under new scales, if its frontier has outgrown those that it was trained under."""
+        new, _ = rescale(self.job, network, self.first, self.ends)
+        dbg("revised", new.span.tolist(), network.scales.span.tolist())
+        if (new.span <= OUTGROWN * network.scales.span).all():
+            return None
+        return distil(self.job, network, new)
+
+
+def fits(old: Scales, new: Scales) -> bool:
+    """Whether the networks' inputs and outputs keep their meaning, near enough for their weights to serve."""
+    return (
+        near(old.state_spread, new.state_spread, 2)
+        and near(old.control_spread, new.control_spread, 4)
+        and near(old.payoff_spread, new.payoff_spread, 3)
+    )
+
+
+def adopt(job: Job, network: Network, new: Scales) -> Network:
+    old = network.scales
+    if not fits(old, new):
+        return distil(job, network, new)
+    changed = {name: getattr(new, name) for name in ("span", "floor", "discontinuous", "threshold_range")}
+    return network.copy(replace(old, **changed, unit=old.unit if near(old.unit, new.unit, 2.5) else new.unit))
 
 
 def near(old: Tensor, new: Tensor, factor: float) -> bool:
@@ -96,23 +122,50 @@ def near(old: Tensor, new: Tensor, factor: float) -> bool:
 
 
 @torch.no_grad()
-def first_guess(job: Job) -> tuple[Scales, Survey]:
-    """Scales from random constant controls, made timid enough that they do not throw the state far off."""
+def extreme_constants(job: Job) -> Tensor:
+    """(2, k): of the neutral control and the corners, the richest within max_budget, and the cheapest."""
+    system, n = job.system, 256
+    tried = torch.cat([system.controls.home[None], system.controls.corners()[-MOST_CORNERS:]])
+    x, u = (
+        pad(job.draws.starts(n), (0, system.thresholds)).repeat(len(tried), 1),
+        tried.repeat_interleave(n, 0),
+    )
+    steps = rollout(system, lambda *_: u, x, job.draws, copies=len(tried), antithetic=True, strict=False)
+    running, final = accrue(system, steps)
+    final = system.tightened(final.view(len(tried), n, -1)).flatten(0, 1)
+    reward, cost = (running + system.terminal(final)).view(len(tried), n, 2).mean(1).unbind(1)
+    broken, most = ~(reward + cost).isfinite(), system.problem.max_budget
+    beyond = broken if most is None else broken | (cost > most)
+    return tried[
+        torch.stack(
+            [reward.masked_fill(beyond, -math.inf).argmax(), cost.masked_fill(broken, math.inf).argmin()]
+        )
+    ]
+
+
+@torch.no_grad()
+def first_guess(job: Job, ends: Tensor) -> tuple[Scales, Survey]:
+    """Scales from random constant controls.
+
+    They come from the whole set unless that throws the state far off and no corner is of any use, as when
+    wide bounds only stand in for none.
+    """
     system, draws, n = job.system, job.draws, 2048
-    starts, home = draws.starts(n), system.controls.home
-    x = torch.nn.functional.pad(starts, (0, system.thresholds))
+    home, bold = system.controls.home, bool((ends != system.controls.home).any())
+    x = pad(draws.starts(n), (0, system.thresholds))
 
     def wander(spread: Tensor) -> Survey:
-        u = system.controls.project(home + spread * draws.normal(n, len(home)))
+        between = home.lerp(ends[draws.integers(2, n)], draws.uniform(n, 1).mul(3).sub(1.5).clamp(0, 1))
+        u = system.controls.project(between + spread * draws.normal(n, len(home)))
         return survey(system, lambda date, x: u, x, draws)
 
     spread, timid = system.controls.radius / 2, False
-    idle = system.shown(wander(0 * spread).final).double()
+    idle = system.shown(survey(system, lambda date, x: home.repeat(n, 1), x, draws).final).double()
     size = idle.square().mean(0).sqrt()
     for _ in range(12):
         try:
             moved = (system.shown(wander(spread).final) - idle.mean(0)).square().mean(0).sqrt()
-            if not ((moved > THROWN_OFF * size) & (size > 0)).any():
+            if bold or not ((moved > THROWN_OFF * size) & (size > 0)).any():
                 break
         except TrainingError:  # if overflow was not the cause, the last survey raises it again
             pass
@@ -130,6 +183,7 @@ def first_guess(job: Job) -> tuple[Scales, Survey]:
         exploration_spread=0 * spread if timid else 2 * system.controls.radius,
         threshold_range=thresholds,
         calendar=find_calendar(system, seen, scales.state_spread, draws),
+        forecast=find_forecast(system, seen, scales.state_spread, draws),
     ), seen
 
 
@@ -160,27 +214,41 @@ def measure(job: Job, seen: Survey, span: Tensor, floor: float, least_spread: Te
         discontinuous=discontinuous,
         levels=levels,
         calendar=span.new_zeros(system.steps + 1, 0),
+        forecast=span.new_zeros(0, 0, 0),
+        margin_unit=FINEST_MARGIN * state_spread[system.visible :],
         lopsided=system.diffusion.is_lopsided(date, system.shown(x), u, system.shown(state_spread)),
     )
 
 
 @torch.no_grad()
-def rescale(job: Job, network: Network, first: Scales) -> tuple[Scales, Survey, bool]:
-    """New scales from the network's paths, those paths, and whether their frontier reaches far enough."""
+def rescale(job: Job, network: Network, first: Scales, ends: Tensor) -> tuple[Scales, bool]:
+    """New scales from the network's paths, and whether their frontier reaches far enough."""
     system, scales, draws = job.system, network.scales, job.draws
     ladder = scales.alpha(torch.linspace(0, 1, ALPHAS, dtype=REAL, device=system.device))
     alpha = ladder.repeat_interleave(STARTS * PATHS)
     x = network.begin(system, draws.starts(STARTS).repeat_interleave(PATHS, 0).repeat(ALPHAS, 1), alpha)
     act = partial(network.act, system, alpha=alpha)
-    seen = survey(system, act, x, draws, copies=ALPHAS)
-    totals = seen.totals.view(ALPHAS, STARTS, PATHS, 2)
+    seen = survey(system, act, x, draws.fork(0, "rescale"), copies=ALPHAS)
+    totals = seen.totals.view(ALPHAS, STARTS, PATHS, 2).clone()
+    # A trial that is stuck must not shorten the frontier: a constant that does better stands in at its end.
+    held, starts = (
+        ends.repeat_interleave(STARTS * PATHS, 0),
+        x.view(ALPHAS, -1, system.states)[[0, -1]].flatten(0, 1),
+    )
+    richest, cheapest = survey(system, lambda *_: held, starts, draws.fork(0, "rescale"), 2).totals.view(
+        2, STARTS, PATHS, 2
+    )
+    if (richest - totals[0])[..., REWARD].mean() > 0.1 * scales.span[REWARD]:
+        totals[0] = richest
+    if (totals[-1] - cheapest)[..., COST].mean() > 0.1 * scales.span[COST]:
+        totals[-1] = cheapest
     span, floor, reached = frontier_extent(system, scales, ladder, totals)
     if system.thresholds:  # training will also see other thresholds than the policy's own
         seen = survey(system, act, scatter_thresholds(system, scales, x, draws), draws)
     new = measure(job, seen, span, floor, 0.3 * scales.control_spread)
 
     # The range only grows: a policy takes risks right up to any threshold, and so confirms it.
-    ends = [threshold_range(system, x[: len(final)], final) for final in seen.final.chunk(ALPHAS)]
+    ranges = [threshold_range(system, x[: len(final)], final) for final in seen.final.chunk(ALPHAS)]
     added = (totals.mean(2).flatten(0, 1) - system.terminal(x[::PATHS])).abs().quantile(0.75, 0).to(REAL)
     unit = span if system.thresholds else (2 * added).clamp(0.02 * span, span.maximum(added / 3))
     # A trial whose paths all end on one side of a jump measures nothing, but later paths will cross it.
@@ -193,17 +261,17 @@ def rescale(job: Job, network: Network, first: Scales) -> tuple[Scales, Survey, 
         replace(
             new,
             state_spread=new.state_spread.maximum(whole * first.state_spread),
-            control_spread=new.control_spread.maximum(whole * first.control_spread),
+            control_spread=new.control_spread.maximum(2 * whole * first.control_spread),
             exploration_spread=first.exploration_spread.maximum(2 * new.control_spread),
             payoff_spread=new.payoff_spread.maximum(least),
             span=span.maximum(least),
             unit=unit.maximum(least),
-            threshold_range=torch.stack(torch.cat([scales.threshold_range, *ends]).aminmax()),
+            threshold_range=torch.stack(torch.cat([scales.threshold_range, *ranges]).aminmax()),
             discontinuous=discontinuous,
             levels=first.levels,
             calendar=first.calendar,
+            forecast=first.forecast,
         ),
-        seen,
         reached or not floor,
     )
 

@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from socc_models.dynamics.discontinuities import Function, bracket_jumps, is_discontinuous
 from socc_models.dynamics.functions import RUNNING, TERMINAL
@@ -21,6 +22,8 @@ MOST_JUMPS, EVEN_LEVELS = 3, 7  # for each control: jumps that stay in one place
 CLEARANCE = 2e-5  # of a control's range between a level and its jump, so that float64 agrees on the side
 TIME_PROBES, MOST_SERIES = 16, 3
 JAGGED = 0.03  # of a series' variation in time that smooth functions miss
+RISKLESS = 1e-4  # spreads by which noise may move a state in one step
+STEEPEST_FORECAST = 100.0  # beyond which a flow is too unstable to be worth forecasting
 
 OfPoint = Callable[[Tensor, Tensor], Tensor]  # (x, u) -> (n,)
 
@@ -58,7 +61,7 @@ def find_discontinuities(
     if system.controls.separable and system.controls.size <= MOST_SWITCHED:
         move = partial(functions["dynamics"], x)
         each = torch.stack([levels_of(system, in_control, move, u, axis) for axis in range(len(levels))])
-        levels = each[:, each.isfinite().any(0)]
+        levels = each[:, each.isfinite().any(0)]  # the even ones stay first
     return tuple(found), levels
 
 
@@ -113,6 +116,44 @@ def find_calendar(system: System, seen: Survey, spread: Tensor, draws: Draws) ->
         return x.new_zeros(system.steps + 1, 0)
     shapes, sizes, _ = torch.linalg.svd(varying, full_matrices=False)
     shapes = shapes[:, :MOST_SERIES][:, sizes[:MOST_SERIES] > JAGGED * sizes[0]]
-    shapes = torch.nn.functional.pad(shapes, (0, 0, 0, 1))
+    shapes = pad(shapes, (0, 0, 0, 1))
     calendar = torch.cat([shapes, shapes.flip(0).cumsum(0).flip(0)], 1)
     return ((calendar - calendar.mean(0)) / calendar.std(0)).to(x)
+
+
+def find_forecast(system: System, seen: Survey, spread: Tensor, draws: Draws) -> Tensor:
+    """(N + 1, 2, d): for each date and state, (a, b) such that a x + b is where a riskless control leads.
+
+    Noise smooths the kinks of F and G out of the value, unless a control such as all cash removes the noise.
+    Then a kink survives, and moves with that control's flow. Any state that stays noisy forecasts itself.
+    """
+    controls, spread, d = system.controls, system.shown(spread), system.visible
+    date, x, _ = seen.some(TIME_PROBES, draws)
+    x, noise = system.shown(x), draws.increments(len(x))
+    candidates = torch.cat([controls.home[None], controls.corners()])
+
+    def risk(u: Tensor) -> Tensor:
+        up, down = (system.dynamics.step(date, x, u.repeat(len(x), 1), side * noise) for side in (1, -1))
+        return ((up - down).abs().mean(0) / spread).nan_to_num(torch.inf)
+
+    risks = torch.stack([risk(u) for u in candidates])
+    safest = risks.sum(1).argmin()
+    held = candidates[safest].repeat(d + 1, 1)
+    bumps, point = torch.cat([0 * spread[None], spread.diag() / 10]), draws.starts(64).mean(0)
+    points, slopes = [point.double()], []
+    for index in range(system.steps):
+        after = system.dynamics.step(
+            held[:, 0] * 0 + index, point + bumps, held, 0 * noise[:1].expand(d + 1, -1)
+        )
+        slopes.append(((after[1:] - after[0]).diagonal() / ((point + bumps)[1:] - point).diagonal()).double())
+        point = after[0]
+        points.append(point.double())
+    a = torch.stack([*slopes, torch.ones_like(points[0])]).flip(0).cumprod(0).flip(0)
+    b = points[-1] - a * torch.stack(points)
+    moving = ((a - 1).abs() + b.abs() / spread).amax(0) > 1e-3
+    useful = (risks[safest] < RISKLESS) & moving & (a.abs().amax(0) < STEEPEST_FORECAST) & b.isfinite().all(0)
+    if not useful.any():
+        return x.new_zeros(0, 0, 0)
+    extra = 0, system.thresholds
+    a, b = pad(a.where(useful, 1), extra, value=1.0), pad(b.where(useful, 0), extra)
+    return torch.stack([a, b], 1).to(x)

@@ -17,9 +17,10 @@ from socc_models.networks.network import Network
 from socc_models.training.job import Job, Target, whole_frontier
 from socc_models.training.judge import SURE
 from socc_models.training.policy_search import lead_over_constants, search
-from socc_models.training.scale_estimation import estimate_scales
+from socc_models.training.scale_estimation import ScaleEstimation
 
 NEAR_SHARE, NEAR = 0.6, 0.2  # so many paths have an alpha within so much of the boundary
+MOST_REVISIONS = 2  # of the scales, after training has found a longer frontier than the trials did
 TIE_BREAK = 1e-4  # the weight on the reward, when the policy is compared with constant controls
 
 
@@ -30,6 +31,11 @@ def near_boundary(draws: Draws, n: int) -> Tensor:
 
 
 def train(job: Job) -> Network:
-    network = search(job, Target(near_boundary, smoothing=1.0), estimate_scales(job), untrained=True)
+    scales, target = ScaleEstimation(job), Target(near_boundary, smoothing=1.0)
+    network = search(job, target, scales.by_trials(), untrained=True)
+    for _ in range(MOST_REVISIONS * job.insists):
+        if (revised := scales.revised(network)) is None:
+            break
+        network = search(job, target, revised, untrained=True)
     lead, constant = lead_over_constants(job, network, 1.0, judged_at=1 - TIE_BREAK)
     return replace(network, least_cost_constant=constant) if lead.bound(SURE) < 0 else network
