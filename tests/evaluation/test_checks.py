@@ -10,7 +10,6 @@ from benchmarks.gap_estimate import by_grid, by_riccati, true_gap
 from benchmarks.references import solve_on_grid, stretched_grid
 from socc_models import solve
 from socc_models.catalogue.regulator import Regulator, regulator
-from socc_models.dynamics.samples import draw_samples
 from socc_models.settings import stage_settings
 from socc_models.stages import run_stage
 
@@ -21,13 +20,13 @@ def exact(fund_solution):
 
 
 def test_the_simulated_frontier_lies_just_under_the_exact_one(fund_evaluation, exact):
-    rungs = fund_evaluation.frontier
-    assert (np.diff(rungs["cost"]) > 0).all()
-    assert rungs["cost"][0] == pytest.approx(exact.boundary(1.0), abs=0.001)
-    best = exact.value(1.0, rungs["cost"][1:])
-    noise = 4 * (rungs["reward_stderr"] + rungs["shadow_price"] * rungs["cost_stderr"])[1:] + 3e-4
-    assert (rungs["reward"][1:] < best + noise).all() and (rungs["reward"][1:] > best - noise - 0.004).all()
-    assert rungs["network_value"][1:] == pytest.approx(best, abs=0.01)
+    points = fund_evaluation.frontier
+    assert (np.diff(points["cost"]) > 0).all()
+    assert points["cost"][0] == pytest.approx(exact.boundary(1.0), abs=0.001)
+    best = exact.value(1.0, points["cost"][1:])
+    noise = 4 * (points["reward_stderr"] + points["shadow_price"] * points["cost_stderr"])[1:] + 3e-4
+    assert (points["reward"][1:] < best + noise).all() and (points["reward"][1:] > best - noise - 0.004).all()
+    assert points["network_value"][1:] == pytest.approx(best, abs=0.01)
 
 
 def test_the_least_cost_over_the_starts_is_exact_to_its_small_error(fund_evaluation, exact):
@@ -76,7 +75,8 @@ def test_a_spoilt_policy_is_flagged_with_about_its_true_gap(evaluated):
     policy = solution.networks["control"].actor
     with torch.no_grad():
         policy.last.mul_(0.45)  # part of the way to one control for every state
-    upstream = {"samples": draw_samples(solution.system, 0), **solution.networks}
+    solution.networks["control"].last_gain = None  # or the gap would be read from training's record
+    upstream = {"samples": solution.system.samples(0), **solution.networks}
     solution.networks["value"] = run_stage(
         "value", solution.problem, upstream, stage_settings("quick")["value"], "cpu"
     )
@@ -88,7 +88,10 @@ def test_a_spoilt_policy_is_flagged_with_about_its_true_gap(evaluated):
 
 
 def test_an_undertrained_run_is_flagged(evaluated, briefly):
-    found = evaluated(briefly(regulator(), iterations=4), paths=1024)
+    solution = briefly(regulator(), iterations=4)
+    assert evaluated(solution, paths=1024).summary()["undertrained"]
+    solution.networks["control"].last_gain = None
+    found = evaluated(solution, paths=1024)
     assert found.residuals["value"].euler > 0.2
     summary = found.summary()
     assert "undertrained" in summary["headline"] and "estimated" in summary["warnings"][0]

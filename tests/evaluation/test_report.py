@@ -54,6 +54,15 @@ def test_an_infeasible_budget_gets_a_report_on_the_least_cost_policy(fund_soluti
     assert "Why bother?" not in text and "Limit met" not in text
 
 
+@pytest.mark.parametrize(
+    ("method", "said"),
+    [("policy improvement", "One more step"), ("last training round", "The last round of training")],
+)
+def test_the_report_says_how_the_gap_was_estimated(fund_solution, infeasible_evaluation, method, said):
+    found = replace(infeasible_evaluation, gap_method=method)
+    assert said in Page(render_report(fund_solution.problem, found, {})).text
+
+
 def test_users_names_stay_text(evaluated, fund_solution):
     odd = r"<b>S&P</b> $\nosuchcommand{$ {{ 7 * 7 }} 株"
     problem = replace(

@@ -9,10 +9,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from socc_models import Box, Estimate, Problem, ProblemError, Solution
+from socc_models import Box, CVaR, Estimate, Problem, ProblemError, Solution
+from socc_models.catalogue import fund
 from socc_models.evaluation.numerals import plain, with_error
+from socc_models.evaluation.outcomes import Figures
 from socc_models.solution.plan import PlanKey
-from socc_models.dynamics.samples import draw_samples
 
 
 def drifting(**changes):
@@ -84,7 +85,7 @@ def test_without_a_start_or_a_budget_the_middles_are_taken(evaluated, fund_solut
 def test_a_plan_that_overspends_on_the_test_paths_is_never_called_met(evaluated, briefly):
     problem = drifting(initial=Box([0.0], [0.0]), controls=Box([0.0], [0.0]), cost=lambda x: x[:, 0] ** 4)
     solution = briefly(problem, iterations=1)
-    samples = draw_samples(solution.system, seed=0)
+    samples = solution.system.samples(seed=0)
     wilder = replace(samples, test=replace(samples.test, increments=3 * samples.test.increments))
     budget = 1.5 * 3 * 0.3**4
     assert evaluated(solution, budget=budget, paths=64).plan is not None
@@ -92,7 +93,81 @@ def test_a_plan_that_overspends_on_the_test_paths_is_never_called_met(evaluated,
         Solution(problem, solution.networks, wilder, "cpu"), budget=budget, paths=64
     ).summary()
     assert (summary["verdict"], summary["plan"]) == ("no policy found", None)
-    assert "on fresh paths" in summary["headline"]
+
+
+def overspending(monkeypatch, solution, spent):
+    """Its `plan` claims any budget for the policy that spends another."""
+    plan = solution.plan([1.0], spent, paths=256)
+
+    def claim(start, budget, paths):
+        plan.budget, plan.cost = budget, Estimate(budget, 0.0)
+        return plan
+
+    monkeypatch.setattr(solution, "plan", claim)
+    return solution
+
+
+def test_a_plan_that_plain_simulation_contradicts_is_never_called_met(evaluated, fund_solution, monkeypatch):
+    summary = evaluated(overspending(monkeypatch, fund_solution, 0.12), budget=0.07, paths=1024).summary()
+    assert (summary["verdict"], summary["plan"]) == ("no policy found", None)
+    assert "in plain simulation" in summary["headline"]
+    assert any("turned down" in warning for warning in summary["warnings"])
+
+
+def test_a_sure_overspend_under_a_scenario_is_named_however_small(fund_evaluation):
+    def warnings(risk):
+        return replace(fund_evaluation, scenarios={"frost": Figures(risk, risk)}).summary()["warnings"]
+
+    assert any("broken with frost" in warning for warning in warnings(Estimate(0.080002, 1e-7)))
+    assert not any("frost" in warning for warning in warnings(Estimate(0.080002, 1e-5)))
+
+
+@pytest.fixture(scope="module")
+def untrained(briefly):
+    """All cash has a CVaR of -0.0201, and earns 1.0201."""
+    limit = CVaR(0.95, reference=1.0)
+    return briefly(
+        fund(rate=0.02, horizon=1.0, steps=2, long_only=True, limit=limit, budget=0.1), iterations=1
+    )
+
+
+@pytest.mark.parametrize("budget", [-0.5, -0.02, 0.1])
+def test_the_least_budget_is_never_above_that_of_all_cash(evaluated, untrained, budget):
+    found = evaluated(untrained, budget=budget, paths=256)
+    assert found.least_budget == pytest.approx(-0.0201, abs=1e-5)
+    assert (found.plan is None) == (budget < -0.0201)
+
+
+def test_a_plan_that_is_a_constant_control_says_so(fund_evaluation):
+    key = fund_evaluation.key._replace(constant=(0.4,))
+    found = replace(fund_evaluation, key=key, plan=replace(fund_evaluation.plan, key=key))
+    (note,) = json.loads(json.dumps(found.summary()))["notes"]
+    assert note.startswith("The plan is a constant control")
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+def test_the_default_budget_is_met_on_a_frontier_that_is_one_point(evaluated, briefly, noise):
+    problem = drifting(controls=Box([0.1], [0.1]), diffusion=[[noise]], cost=lambda x: x[:, 0] ** 2)
+    solution, exact = briefly(problem, iterations=1), 0.6**2 + noise**2
+    for seed in range(3):
+        found = evaluated(solution, seed=seed, paths=64)
+        assert found.plan is not None and exact <= found.budget < exact + noise + 1e-3
+
+
+@pytest.mark.parametrize(("gain", "gap"), [(0.05, 0.05), (-0.05, 0.0)])
+def test_where_the_critic_misled_the_gap_is_the_last_gain_of_training(evaluated, untrained, gain, gap):
+    control = replace(untrained.networks["control"], last_gain=Estimate(gain, 0.001))
+    found = evaluated(Solution(untrained.problem, {**untrained.networks, "control": control}), paths=64)
+    summary = found.summary()
+    assert (summary["estimated_gap"]["mean"], summary["gap_method"]) == (gap, "last training round")
+    assert any("last round of training" in warning for warning in summary["warnings"]) == (gap > 0)
+
+
+def test_more_effort_is_advised_only_after_less_than_the_standard(fund_evaluation):
+    poor = replace(fund_evaluation, gap=Estimate(0.3, 0.01))
+    usual, brief = (replace(poor, trained_briefly=less).summary()["warnings"][0] for less in (False, True))
+    assert "30.0 % of the frontier's span" in usual and "effort" not in usual
+    assert brief.startswith(usual) and "More effort" in brief
 
 
 def test_a_very_short_frontier_is_coped_with_and_named(evaluated, briefly):

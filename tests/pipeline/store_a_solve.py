@@ -15,13 +15,10 @@ from contextlib import closing
 from pathlib import Path
 
 from harness import Project
+from store_a_solution import anonymous
 
 SETTINGS = ["steps=1", "wealth=1,1", "budget=0.11", "iterations=50", "width=8", "paths=64"]
 QUESTION = ["--time", "0", "--state", "1"]
-
-
-def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 def main(number):

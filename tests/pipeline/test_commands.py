@@ -12,8 +12,11 @@ from harness import ALL, BRIEFLY, NETWORKS, ROOT, TINY, fetch, ran, wait_until
 from socc.tasks.definition import Definition
 from socc.tasks.local_store import LocalStore
 from socc_models import solve
-from socc_models.stages import STAGES
 from socc_models.networks.storage import load_network
+from socc_models.settings import USUAL_PATHS
+from socc_models.stages import STAGES
+
+TRAINER = "socc_models.training"
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +26,12 @@ def library(solved):
     torch.set_num_threads(1)  # as in the commands
     yield solve(problem, device="cpu", settings=TINY)
     torch.set_num_threads(threads)
+
+
+def plan_as_evaluated(solution):
+    """An evaluation on fewer paths than usual plans on fewer too."""
+    paths = solution.networks["control"].plan_paths * int(TINY["paths"]) // USUAL_PATHS
+    return solution.plan([0.0], 1.0, paths=paths)
 
 
 def test_a_first_solve_runs_seven_stages_quietly_and_leaves_no_process(solved):
@@ -44,7 +53,7 @@ def test_the_flow_gives_the_numbers_of_the_library(solved, library):
         file = solved.artifacts(solved.result["stages"][name]["run_id"]) / f"{name}.safetensors"
         stored, trained = load_network(file, "cpu"), library.networks[name]
         assert all(map(torch.equal, stored.critic.parameters(), trained.critic.parameters()))
-    plan = library.plan([0.0], 1.0, paths=3 * 64)  # as evaluation does with its 64
+    plan = plan_as_evaluated(library)
     assert solved.result["plan"]["reward"]["mean"] == pytest.approx(plan.reward.mean, rel=1e-6)
     assert solved.result["plan"]["cost"]["mean"] == pytest.approx(plan.cost.mean, rel=1e-6)
 
@@ -63,7 +72,7 @@ def test_mlflow_holds_a_child_for_each_stage_with_its_curve_weights_source_and_u
         assert sources == {"problem/drift.py", "problem/constants.py"}
         if name in NETWORKS:
             assert run.data.params["iterations"] == "5"
-            assert client.get_metric_history(ids[name], "loss")[-1].step == 5
+            assert 5 <= client.get_metric_history(ids[name], "loss")[-1].step <= 10  # with any refit
             assert [used.dataset.name for used in run.inputs.dataset_inputs] == ["training"]
     parent = client.get_run(solved.run_id)
     assert parent.data.metrics["reward"] == solved.result["plan"]["reward"]["mean"]
@@ -114,7 +123,10 @@ def test_an_infeasible_budget_exits_3_with_a_report_and_the_least_budget(copy):
 
 
 def test_advice_is_the_plans_or_that_for_the_budget_given(solved, library):
-    plan, ask = library.plan([0.0], 1.0), ("advise", solved.run_id[:8], "--time", 0.4, "--state", "-0.1")
+    plan, ask = (
+        plan_as_evaluated(library),
+        ("advise", solved.run_id[:8], "--time", 0.4, "--state", "-0.1"),
+    )
     planned = solved.json(*ask)
     assert planned["control"] == pytest.approx(plan.act(0.4, [[-0.1]])[0].tolist(), abs=1e-5)
     assert planned["remaining_budget"] == pytest.approx(float(plan.remaining(0.4, [[-0.1]])), abs=1e-5)
@@ -131,7 +143,8 @@ def test_advice_is_the_plans_or_that_for_the_budget_given(solved, library):
     [
         (["--help"], {"torch", "mlflow", "prefect", "numpy"}),
         (["runs"], {"torch", "mlflow", "prefect"}),
-        (["advise", "RUN", "--time", "0", "--state", "0"], {"mlflow", "prefect", "pandas"}),
+        (["advise", "RUN", "--time", "0", "--state", "0"], {"mlflow", "prefect", "pandas", TRAINER}),
+        (["advise", "RUN", "--time", "0", "--state", "0.2"], {"mlflow", "prefect", "pandas", TRAINER}),
     ],
 )
 def test_quick_commands_skip_the_slow_imports(solved, words, unwanted):
@@ -139,6 +152,14 @@ def test_quick_commands_skip_the_slow_imports(solved, words, unwanted):
     lines = solved.run(*words, PYTHONPROFILEIMPORTTIME="1").stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in imported and not imported & unwanted
+
+
+def test_what_is_wrong_with_a_run_shows_in_its_tag_in_the_list_and_in_advice(solved):
+    warnings, ask = solved.result["warnings"], ("advise", solved.run_id, "--time", 0, "--state", 0)
+    assert "Undertrained" in warnings[0] and "more iterations" in warnings[0]
+    assert solved.rows("SELECT value FROM tags WHERE key = 'socc.warnings'") == [("\n".join(warnings),)]
+    assert solved.json("runs")["runs"][0]["warnings"] == solved.json(*ask)["warnings"] == warnings
+    assert all(f"Warning: {warnings[0]}" in solved.run(*words).stdout for words in (["runs"], ask))
 
 
 def test_exports_agree_and_a_name_like_a_formula_stays_text(solved, tmp_path):
@@ -179,6 +200,9 @@ def test_new_and_calibrate_write_problem_files_and_replace_none(empty):
         ("advise RUN --time 0 --state nan", "finite numbers"),
         ("advise ' --time 0 --state 0", "no solve's ID"),
         ("sweep fund --vary budget=1,2 --seeds 501", "1,002 solves"),
+        ("sweep fund --seeds 3 --set seed=5", "would train the same networks 3 times"),
+        (f"sweep fund --seeds 2 {' '.join(f'--set {name}.seed=5' for name in ALL[:-1])}", "--seed N"),
+        ("advise RUN --time 0 --state 0.51", "outside the range solved"),
         ("schedule fund --every fortnight", "15m"),
     ],
 )
@@ -191,4 +215,4 @@ def test_bad_input_gets_one_line_and_stores_nothing(solved, command, said):
 def test_the_solver_imports_nothing_of_the_pipeline():
     code = "import sys, socc_models.evaluation, socc_models.problem_file; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"prefect", "mlflow", "socc"} & set(imported.split())
+    assert not {"prefect", "mlflow", "socc", TRAINER} & set(imported.split())

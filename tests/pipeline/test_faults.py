@@ -9,6 +9,18 @@ import subprocess
 import pytest
 from harness import ALL, BRIEFLY, fetch, finish, ran, unused_port, wait_until
 
+# Its drift is NaN throughout the stage control, while the variable BREAK is set.
+DIVERGING = """
+import dataclasses, os, traceback
+from drift import problem
+
+def drift(t, x, u):
+    stages = [frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "run_stage"]
+    broken = "BREAK" in os.environ and any(stage.f_locals["name"] == "control" for stage in stages)
+    return u * float("nan") if broken else u
+
+problem = dataclasses.replace(problem, drift=drift)
+"""
 SOLVE = ("solve", "drift.py", *BRIEFLY, "--json")
 FOR_EVER = ("--set", "control.iterations=10000000")
 
@@ -56,6 +68,19 @@ def test_a_signal_leaves_no_process_and_no_running_run(copy, number):
     assert "stopped" in json.loads(finish(process, 1).stdout)["error"]
     assert [status for _, status in copy.rows()[-2:]] == ["KILLED", "KILLED"]
     assert not copy.processes()
+
+
+def test_failed_training_exits_1_and_nothing_of_it_is_published_or_reused(copy):
+    (copy.folder / "diverging.py").write_text(DIVERGING)
+    words = ("solve", "diverging.py", *BRIEFLY)
+    error = copy.json(*words, status=1, BREAK="1")["error"]
+    assert "drift returned NaN" in error and copy.rows()[-1] == ("control", "FAILED")
+    failed = copy.json("runs")["runs"][0]
+    assert (failed["status"], failed["verdict"], failed["error"]) == ("FAILED", None, error)
+    assert f"Failed: {error}" in copy.run("runs").stdout
+    assert not (copy.artifacts(failed["run_id"]) / "policy").exists()
+    assert "not a finished solve" in copy.refusal("advise", failed["run_id"], "--time", 0, "--state", 0)
+    assert ran(copy.json(*words)) == ["control", "value", "evaluation"]
 
 
 def test_three_solves_at_once_in_a_new_folder_agree(solved, empty):

@@ -110,7 +110,7 @@ def test_a_schedule_fires_from_a_wheel_and_reads_the_problem_each_time(wheel, tm
     process = project.start("schedule", "fund.toml", "--every", "5s", *BRIEFLY)
 
     def firing():
-        line = process.stdout.readline()
+        line = next((line for line in process.stdout if "Warning: " not in line), "")
         assert "a new mandate" in line, line or process.stderr.read()
         return line.split("; ")[-1].strip()
 
@@ -124,6 +124,7 @@ def test_a_schedule_fires_from_a_wheel_and_reads_the_problem_each_time(wheel, tm
         finish(process)
         assert not project.processes()
         assert "RUNNING" not in {status for _, status in project.rows()}
+        assert len(project.rows("SELECT value FROM tags WHERE key = 'socc.warnings'")) >= 3
     finally:
         project.stop_everything()
 

@@ -7,7 +7,7 @@ import pytest
 from harness import Project, alter, fetch, finish, unused_port
 
 from socc.tasks.errors import Damaged
-from socc.tasks.policy import Policy
+from socc.tasks.policy import PublishedPolicy
 
 
 def test_the_model_loads_by_run_id_and_answers_as_advise_does(copy, tmp_path):
@@ -42,7 +42,7 @@ def test_the_model_refuses_altered_weights(copy):
     folder = copy.artifacts(copy.run_id) / "policy/data/policy"
     alter(folder / "control.safetensors")
     with pytest.raises(Damaged, match=r"control\.safetensors"):
-        Policy.load(folder)
+        PublishedPolicy.load(folder)
 
 
 def test_the_ui_serves_the_runs_and_the_report_on_loopback(copy):

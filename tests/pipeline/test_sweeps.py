@@ -42,6 +42,8 @@ def test_a_local_sweep_shares_stages_and_outlives_its_failures(copy):
     assert {run for (run,) in children} == {s["run_id"] for s in solves.values() if "run_id" in s}
     with open(result["table"], encoding="utf-8", newline="") as file:
         assert float(next(csv.DictReader(file))["reward"]) == solves["1", "64"]["plan"]["reward"]["mean"]
+    tags = dict(copy.rows("SELECT run_uuid, value FROM tags WHERE key = 'socc.warnings'"))
+    assert tags[solves["1", "64"]["run_id"]].splitlines() == solves["1", "64"]["warnings"]
     assert (copy.folder / result["plot"]).read_bytes().startswith(b"\x89PNG")
     assert copy.json("advise", solves["2", "64"]["run_id"], "--time", 0, "--state", 0)["control"]
     assert not copy.processes()
