@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import re
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
+from uuid import UUID
 
 import click
 
@@ -150,6 +152,26 @@ def _show_sweep(result: Mapping[str, Any]) -> None:
     say("", f"run    {result['run_id']}", f"table  {result['table']}", f"plot   {result['plot']}")
 
 
+@contextmanager
+def _serving(job: dict[str, Any]) -> Iterator[Callable[[], str]]:
+    """Serve `job` from another process, which can be ended at once, along with a firing under way.
+
+    Yields a function that waits for the next line that a firing prints.
+    """
+    from socc.flows.schedule import withdraw
+    from socc.flows.services import Service
+
+    deployment = None
+    try:
+        with Service("schedule", json.dumps(job)) as runner:
+            deployment = UUID(runner.read_line())
+            yield runner.read_line
+    finally:
+        if deployment is not None:
+            with suppress(Exception):
+                withdraw(deployment)
+
+
 def _seconds(text: str) -> float:
     found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*({UNIT})?", text.strip().lower())
     if not found or not 1 <= (seconds := float(found[1]) * SECONDS[(found[2] or "s")[0]]) <= 366 * 86400:
@@ -203,10 +225,10 @@ def schedule(
         _ = store.experiment
         api = ready()
         job = {"parameters": parameters, "timetable": timetable, "now": now}
-        with suppress(KeyboardInterrupt), scheduling.serving(job) as runner:
+        with suppress(KeyboardInterrupt), _serving(job) as next_line:
             when = f"every {every}" if every else f"at '{cron}', {timezone}"
             say(f"Solving {problem} {when}. Ctrl-C stops.", f"Prefect UI: {scheduling.ui_address(api)}")
             say(scheduling.MANDATE)
             while True:
-                say(runner.read_line())
+                say(next_line())
         mark_crashed(store.mark_killed())

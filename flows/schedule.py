@@ -4,11 +4,8 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
 from uuid import UUID
 from zoneinfo import available_timezones
 
@@ -21,7 +18,6 @@ from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
 from socc.flows.running import printable
-from socc.flows.services import Service
 from socc.tasks.errors import BadInput, one_line
 from socc.tasks.files import digest_of
 from socc.tasks.reachable import without_credentials
@@ -77,20 +73,6 @@ def ui_address(api: str) -> str:
     return without_credentials(get_current_settings().ui_url or api.rstrip("/").removesuffix("/api"))
 
 
-@contextmanager
-def serving(job: dict[str, Any]) -> Iterator[Service]:
-    """Serve `job` from another process, which can be ended at once, along with a firing under way."""
-    deployment = None
-    try:
-        with Service("schedule", json.dumps(job)) as runner:
-            deployment = UUID(runner.read_line())
-            yield runner
-    finally:
-        if deployment is not None:
-            with suppress(Exception):
-                _withdraw(deployment)
-
-
 def run_firings(job_text: str) -> None:
     job = json.loads(job_text)
     parameters = job["parameters"]
@@ -117,7 +99,8 @@ def run_firings(job_text: str) -> None:
     asyncio.run(serve())
 
 
-def _withdraw(deployment: UUID) -> None:
+def withdraw(deployment: UUID) -> None:
+    """Pause the schedule, and end the firings that it has begun."""
     with get_client(sync_client=True) as client:
         client.pause_deployment(deployment)
         for run in client.read_flow_runs(
