@@ -18,10 +18,8 @@ from socc.tasks.definition import Definition
 from socc.tasks.errors import BadInput, Damaged
 from socc.tasks.files import digest, require_format
 from socc_models import InfeasibleBudget, ProblemError, Solution
-from socc_models.dynamics.rollout import in_chunks
-from socc_models.dynamics.system import REWARD
-from socc_models.solution.plan import Advice, FixedPolicy, PlanKey
-from socc_models.solution.queries import Numbers, as_budgets, as_date, as_start, as_states
+from socc_models.solution.plan import Advice, PlanKey
+from socc_models.solution.queries import Numbers, as_budgets, as_start, as_states
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,9 +114,7 @@ class PublishedPolicy:
     def _follow(self, t: float, x: Numbers, budget: Numbers | None) -> Advice:
         solution = self.solution
         if self.key is not None:
-            plan = solution.policy(self.key)
-            advice = plan.advice(t, x, budget)
-            return advice if self.is_opening(t) else advice._replace(value=advice.value + _lead(plan, t, x))
+            return solution.policy(self.key).advice(t, x, budget)
         if budget is None:
             raise BadInput(NO_PLAN)
         control, _ = solution.control(t, x, budget)
@@ -201,22 +197,6 @@ class PublishedPolicy:
                 f"the request has {len(wanted)} different starts or budgets at time 0, and each needs a plan "
                 f"of its own, found by simulation; send at most {MOST_PLANS} in one request"
             )
-
-
-@torch.no_grad()
-def _lead(plan: FixedPolicy, t: float, x: Numbers) -> Tensor | float:
-    """What the plan earns beyond V at its own remaining budget.
-
-    With its threshold fixed, a plan that has lost money is close to the least budget. V is steep there, and
-    a small error in the budget moves it far, so the critic's reward for the plan itself is the better guide.
-    """
-    if plan.threshold is None or plan.key.constant is not None:
-        return 0.0
-    system, full = plan.system, plan.full_state(as_states(plan.system, x))
-    date = full.new_full((len(full),), as_date(system, t))
-    critic = partial(plan.answers.networks["value"].critic, system)
-    earned = in_chunks(critic, date, full, torch.full_like(date, plan.alpha))[:, REWARD]
-    return earned - plan.answers.value(date, full, plan.budget_left(date, full).double())
 
 
 def _plan_anew(solution: Solution, mandate: Mandate) -> Advice:

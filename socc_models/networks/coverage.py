@@ -36,7 +36,8 @@ class Coverage:
     @staticmethod
     def of(system: System, steps: Iterable[Step], spread: Tensor, draws: Draws) -> Coverage:
         blocks = max(min(system.steps, MOST_BLOCKS, MOST_NUMBERS // system.visible**2), 1)
-        stride, boxes, balls, cloud = -(-system.steps // blocks), [], [], []
+        stride, boxes, cloud = -(-system.steps // blocks), [], []
+        balls: list[tuple[Tensor, Tensor, Tensor]] = []
         for step in steps:
             boxes += [torch.stack(x.aminmax(dim=0)) for x in (step.x, step.after)[step.index > 0 :]]
             # Users also ask between two dates. Half of the points are at one end of the step or the other.

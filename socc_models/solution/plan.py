@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from socc_models.dynamics.estimate import Estimate
 from socc_models.dynamics.rollout import Paths, in_chunks, record
 from socc_models.dynamics.samples import Draws
-from socc_models.dynamics.system import COST
+from socc_models.dynamics.system import COST, REWARD
 from socc_models.networks.bellman import outcomes
 from socc_models.solution.answers import Answers
 from socc_models.solution.queries import Numbers, as_budgets, as_count, as_date, as_states
@@ -72,8 +73,9 @@ class FixedPolicy:
         answers, control, own = self.answers, self.act(t, x), self.remaining(t, x).double()
         date, x = self._point(t, x)
         least = answers.checked_edge(date, x, COST)
+        offset = self._value_offset(date, x, own)
         if budget is None:
-            return Advice(control, own, least, answers.value(date, x, own))
+            return Advice(control, own, least, answers.value(date, x, own) + offset)
         left, last = as_budgets(self.system, budget, len(x)), date.clamp(max=self.system.steps - 1)
         alpha = (
             answers.alpha(last, x, left) if self.threshold is None else self._alpha_beside(last, x, left, own)
@@ -81,7 +83,19 @@ class FixedPolicy:
         # A budget copied from printed advice has lost its last digits.
         same = (left - own).abs() <= 1e-5 * own.abs() + 1e-6 * answers.scales.span[COST]
         control = control.where(same[:, None], in_chunks(answers.control, last, x, alpha))
-        return Advice(control, left, least, answers.value(date, x, own.where(same, left)))
+        return Advice(control, left, least, answers.value(date, x, own.where(same, left)) + offset)
+
+    def _value_offset(self, date: Tensor, x: Tensor, own: Tensor) -> Tensor | float:
+        """What the policy earns beyond V at its own remaining budget.
+
+        With its threshold fixed, a plan that has lost money is close to the least budget. V is steep there, and
+        a small error in the budget moves it far, so the critic's reward for the policy itself is the better guide.
+        """
+        if self.threshold is None or self.key.constant is not None or not date.any():
+            return 0.0
+        critic = partial(self.answers.networks["value"].critic, self.system)
+        earned = in_chunks(critic, date, x, torch.full_like(date, self.alpha))[:, REWARD]
+        return earned - self.answers.value(date, x, own)
 
     def _alpha_beside(self, date: Tensor, x: Tensor, budget: Tensor, own: Tensor) -> Tensor:
         """The networks' alpha for a budget, stretched so that the policy's own budget gives its own alpha."""

@@ -34,6 +34,7 @@ SCATTERED = 0.2  # the share of paths whose threshold is not the rule's
 RULE_PACE = 3.0  # the rule is linear, and must keep up with the policy
 # A jump's slope is smoothed over this share of the paths' scatter: widely at first, then ever less.
 WIDEST, NARROWEST = 0.3, 0.02
+HOMEWARD = 0.1  # of the usual slope
 FLAT = 0.05  # the share of a secant below which a slope counts as none
 REPORT_EVERY = 10
 
@@ -120,6 +121,12 @@ def surrogate(job: Job, network: Network, alpha: Tensor, kind: Round, smoothing:
         rows = rows[torch.randperm(len(rows), generator=draws.generator, device=rows.device)[:MOST_POINTS]]
     raw, _ = policy.propose(encode(system, path.date[rows], path.x.detach()[rows], alpha[rows % n]))
     ascent, random = tamed(ascent[rows], scales), path.date[rows] < disturb.random_until[rows % n]
+    if system.controls.separable:
+        # Nothing else keeps a control that does nothing from drifting deep into its plateau.
+        idle = (ascent == 0) & (alpha[rows % n, None] < 1)
+        spread = scales.control_spread.clamp(min=1e-30)
+        homeward = ((system.controls.home - raw.detach()) / spread).clamp(-1, 1) / spread
+        ascent = ascent + HOMEWARD * (ascent * spread).abs().mean() * homeward * idle
     if random.any():  # there the slope belongs to another control than the policy's
         own, at = system.controls.project(raw.detach()[random]), rows[random]
         tried = Step(0, *(part.detach()[at] for part in (path.date, path.x, path.u, path.noise, path.after)))
@@ -166,7 +173,8 @@ def off_the_plateau(
     gain, stride = (hamiltonian(tried.u) - value).nan_to_num(0, 0, 0), (tried.u - own) / spread
     # On a plateau the slope explains next to none of the gain.
     gain = gain * (gain > (slope * spread).norm(dim=1) * stride.norm(dim=1) / FLAT)
-    return gain[:, None] * stride / spread / stride.square().sum(1, keepdim=True).clamp(min=1e-6)
+    secant: Tensor = gain[:, None] * stride / stride.square().sum(1, keepdim=True).clamp(min=1e-6)
+    return secant / spread
 
 
 def joined(steps: list[Step]) -> Step:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 
 import torch
@@ -34,6 +35,14 @@ WORTH_A_ROUND, WORTH_ANOTHER = 5e-4, 5e-3  # gains in spans: of the probe, and o
 MOST_ROUNDS = 3
 POOR, FAILED = 0.02, 0.1  # spans by which a policy may trail a constant control before a restart, and at last
 COMPARED_STARTS, COMPARED_PATHS = 4, 512
+
+
+class Outcome(Enum):
+    """Of actor-critic training."""
+
+    KEPT = auto()
+    EDGED_OUT = auto()
+    MISLED = auto()
 
 
 def dbg(*a):
@@ -71,7 +80,7 @@ def search(job: Job, target: Target, network: Network, untrained: bool = False) 
 def train(job: Job, target: Target, network: Network, untrained: bool) -> Network:
     judge = Judge(job, target.shares, network)
     if not pathwise.serves(job.system, network.scales):
-        if actor_critic(job, target, judge, warm_up=False):
+        if actor_critic(job, target, judge, warm_up=False) is Outcome.KEPT:
             return judge.best
         actor_critic(job.but(learning_rate=job.settings.learning_rate / 3), target, judge, warm_up=True)
         return refitted(job, target, judge.best)
@@ -85,38 +94,47 @@ def train(job: Job, target: Target, network: Network, untrained: bool) -> Networ
 
     if untrained:
         attempt(LEAD)
-    guided = network.last_gain is None and actor_critic(job, target, judge, warm_up=untrained)
-    gain = None if guided else attempt(MAIN)
-    probed = attempt(PROBE)
-    if probed.bound(-SURE) > WORTH_A_ROUND or (gain and abs(gain.mean) > WORTH_ANOTHER):
-        closed_loop = probed.mean > 0
+    outcome = Outcome.MISLED if network.last_gain else actor_critic(job, target, judge, warm_up=untrained)
+    main = Estimate(0.0, 0.0) if outcome is Outcome.KEPT else attempt(MAIN)
+    gain = attempt(PROBE)
+    if gain.bound(-SURE) > WORTH_A_ROUND or abs(main.mean) > WORTH_ANOTHER:
+        outcome, closed_loop = Outcome.MISLED, gain.mean > 0
         for number in range(MOST_ROUNDS if job.insists else 1):
             gain = attempt(FURTHER._replace(pace=FURTHER.pace / 2**number, closed_loop=closed_loop))
             if gain.bound(SURE) < -WORTH_A_ROUND and not number:  # a sharp policy can make one kind useless
                 closed_loop = not closed_loop
             elif gain.bound(-SURE) < WORTH_ANOTHER:
                 break
-    elif guided:  # after so small a change, the critic still fits
+    if outcome is Outcome.KEPT:  # after so small a change, the critic still fits
         return judge.best
-    else:
-        gain = probed
-    assert gain is not None
-    return replace(refitted(job, target, judge.best), last_gain=Estimate(max(gain.mean, 0), gain.stderr))
+    last_gain = (
+        Estimate(max(gain.mean, 0), gain.stderr) if outcome is Outcome.MISLED and job.insists else None
+    )
+    return replace(refitted(job, target, judge.best), last_gain=last_gain)
 
 
-def actor_critic(job: Job, target: Target, judge: Judge, warm_up: bool) -> bool:
-    """Whether it ran to its end and was kept."""
+def actor_critic(job: Job, target: Target, judge: Judge, warm_up: bool) -> Outcome:
     candidate = judge.best.copy()
     try:
         if warm_up:
             candidate.critic = evaluate_policy(job.share(WARM_UP), target, candidate, candidate.critic)
         candidate.threshold_rule, judge.warnings = None, 0
-        finished = improve_policy(job, target, candidate, judge.watch)
-        result = judge.offer(candidate, benefit_of_doubt=True) if finished else (False, "called off")
-        dbg("actor-critic", result[0], str(result[1]), job.log.done)
-        return result[0]
+        if not improve_policy(job, target, candidate, judge.watch):
+            dbg("called off", job.log.done)
+            return Outcome.MISLED
     except TrainingError:  # if the problem's own functions are the cause, the next simulation says so again
-        return False
+        return Outcome.MISLED
+    kept, lead = judge.offer(candidate, benefit_of_doubt=True)
+    dbg("actor-critic", kept, str(lead), job.log.done)
+    if kept:
+        return Outcome.KEPT
+    if lead.mean < -WORTH_A_ROUND:
+        return Outcome.MISLED
+    if (
+        judge.best.threshold_rule is not None or not job.system.thresholds
+    ):  # else its own critic is part of it
+        judge.best.critic = candidate.critic
+    return Outcome.EDGED_OUT
 
 
 def refitted(job: Job, target: Target, network: Network) -> Network:

@@ -29,11 +29,13 @@ from socc_models.training.survey import Survey, check_precision, spread_of, surv
 
 ALPHAS, STARTS, PATHS = 8, 32, 32  # a trial is simulated at so many alphas, from so many starts, so often
 MOST_TRIALS = 8
+SAME, SETTLED = 1.5, 2.0  # factors within which scales keep their weights, and end the trials
 COLLAPSED, PATIENCE = (
     0.2,
     2,
 )  # so many trials may find both spans below this share of the last, and be ignored
-OUTGROWN = 2.0  # times a span
+SHORT = 0.05  # of the scatter between paths
+OUTGROWN = 4.0  # times a span
 TRIAL_BATCH, TRIAL_RATE = 512, 8e-3  # fast and rough
 PATHWISE_TRIAL = pathwise.Round(share=0.4, pace=1.5, exploration=1.0, closed_loop=False)
 HEADROOM = 1.4  # the floor spends this many times the room under max_budget
@@ -72,7 +74,7 @@ class ScaleEstimation:
             new, far_enough = rescale(job, network, self.first, self.ends)
             dbg(
                 "trial",
-                fits(old, new),
+                fits(old, new, SAME),
                 new.span.tolist(),
                 new.unit.tolist(),
                 new.floor,
@@ -87,7 +89,7 @@ class ScaleEstimation:
                 patience -= 1
                 continue
             network = adopt(job, network, new)
-            if number and far_enough and fits(old, new) and near(old.span, new.span, 1.5):
+            if number and far_enough and fits(old, new, SETTLED) and near(old.span, new.span, SAME):
                 break
         return network
 
@@ -100,21 +102,23 @@ class ScaleEstimation:
         return distil(self.job, network, new)
 
 
-def fits(old: Scales, new: Scales) -> bool:
-    """Whether the networks' inputs and outputs keep their meaning, near enough for their weights to serve."""
-    return (
-        near(old.state_spread, new.state_spread, 2)
-        and near(old.control_spread, new.control_spread, 4)
-        and near(old.payoff_spread, new.payoff_spread, 3)
+def fits(old: Scales, new: Scales, factor: float) -> bool:
+    """Whether the networks' inputs and outputs keep their sizes, within a factor."""
+    shift = ((new.state_mean - old.state_mean) / old.state_spread).abs().max()
+    spreads = ("state_spread", "control_spread", "payoff_spread")
+    return bool(shift < factor - 1) and all(
+        near(getattr(old, name), getattr(new, name), factor) for name in spreads
     )
 
 
 def adopt(job: Job, network: Network, new: Scales) -> Network:
     old = network.scales
-    if not fits(old, new):
+    if not fits(old, new, SAME):
         return distil(job, network, new)
     changed = {name: getattr(new, name) for name in ("span", "floor", "discontinuous", "threshold_range")}
-    return network.copy(replace(old, **changed, unit=old.unit if near(old.unit, new.unit, 2.5) else new.unit))
+    return network.copy(
+        replace(old, **changed, unit=old.unit if near(old.unit, new.unit, SETTLED) else new.unit)
+    )
 
 
 def near(old: Tensor, new: Tensor, factor: float) -> bool:
@@ -283,7 +287,12 @@ def frontier_extent(
     means, cheapest = totals.mean((1, 2)), totals[-1]
     gains = (means - means[-1]).clamp(min=0)
     span, price, reached = gains.amax(0), 0.0, True
-    if system.problem.max_budget is not None:
+    shortest = SHORT * spread_of(cheapest.flatten(0, 1), otherwise=0.0)
+    extra = (totals - cheapest)[..., REWARD].unflatten(2, (-1, 2)).mean(3).flatten(1)
+    if (extra.mean(1) - 3 * extra.std(1) / math.sqrt(extra.shape[1])).max() < shortest[REWARD] / 2:
+        # Risk earns nothing, so the bold end of the frontier is arbitrary, and the least cost is all that counts.
+        span = gains[ALPHAS // 2 :].amax(0)
+    elif system.problem.max_budget is not None:
         # The cheapest start has the most room. Noise alone would make some start look cheap.
         costs = cheapest[..., COST].unflatten(1, (-1, 2)).mean(2)
         between = float((costs.mean(1).var() - costs.var(1).mean() / costs.shape[1]).clamp(min=0).sqrt())
@@ -292,7 +301,7 @@ def frontier_extent(
         span, price = trim(gains, [scales.multiplier(alpha) for alpha in ladder.tolist()], HEADROOM * room)
         reached = float(gains[0, COST]) > 1.1 * room
     # A frontier much shorter than the noise in outcomes cannot set the networks' units.
-    span = span.maximum(0.05 * spread_of(cheapest.flatten(0, 1), otherwise=0.0)).maximum(0.02 * scales.span)
+    span = span.maximum(shortest).maximum(0.02 * scales.span)
     span = span.maximum(1e-3 * means[-1].abs())  # nor can one that float32 does not resolve
     slope = price * float(span[COST] / span[REWARD])
     # A frontier that has gone flat short of max_budget is close to its unconstrained end.

@@ -55,7 +55,7 @@ def find_discontinuities(
         if is_discontinuous(partial(function, x), u):
             in_control.append(partial(function, x))
             found.append(name)
-        elif is_discontinuous(partial(function, u=u), x):
+        elif is_discontinuous(partial(held, function, u), x):
             found.append(name)
     levels = u.new_zeros(system.controls.size, 0)
     if system.controls.separable and system.controls.size <= MOST_SWITCHED:
@@ -63,6 +63,10 @@ def find_discontinuities(
         each = torch.stack([levels_of(system, in_control, move, u, axis) for axis in range(len(levels))])
         levels = each[:, each.isfinite().any(0)]  # the even ones stay first
     return tuple(found), levels
+
+
+def held(function: OfPoint, u: Tensor, x: Tensor) -> Tensor:
+    return function(x, u)
 
 
 def has_dead_zone(move: Function, u: Tensor, axis: int, values: Tensor) -> bool:
