@@ -32,7 +32,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`solve` is imported on first use, so that a program which only asks a solution never loads the trainer."""
+    """`solve` is imported on first use, so that a program which only asks never loads the trainer."""
     if name != "solve":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from socc_models.stages import solve

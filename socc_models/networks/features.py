@@ -64,7 +64,7 @@ class Features(NamedTuple):
     standard: Tensor
     """(state_terms + 3, ...): the sigmoid basis, the standardised state, 1, and the standardised F and G."""
     payoff: Tensor
-    """(2, ...): F and G at the forecast of the final state, or 0 where they are not defined before the horizon."""
+    """(2, ...): F and G at the forecast final state; 0 where they are undefined before the horizon."""
     root: Tensor
     row: Tensor
 
@@ -137,7 +137,7 @@ class Encoder:
         payoff: Tensor | None = None,
         smoothing: float = SMOOTHING,
     ) -> Features:
-        """The moment's shape and x's, less its last axis, broadcast together. `payoff` stands in for F and G."""
+        """The moment broadcasts with x, less its last axis. `payoff` stands in for F and G."""
         shape, ahead = np.broadcast_shapes(moment.root.shape, x.shape[:-1]), x
         if payoff is None and len(moment.forecast):
             ahead = torch.addcmul(moment.forecast[1].movedim(0, -1), moment.forecast[0].movedim(0, -1), x)

@@ -41,7 +41,7 @@ class Scales:
     calendar: Tensor
     """(N + 1, c): the problem's own series in time, such as a price curve. c is 0 if none is jagged."""
     forecast: Tensor
-    """(N + 1, 2, d): (a, b) such that a x + b is the final state under a riskless control; empty if it is x."""
+    """(N + 1, 2, d): (a, b) such that a x + b is the final state under a riskless control, or empty."""
     margin_unit: Tensor
     """(thresholds,): the smallest distance from a threshold that the networks should resolve."""
     lopsided: bool

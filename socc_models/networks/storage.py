@@ -95,7 +95,7 @@ def load_network(path: str | Path, device: str | torch.device = "auto") -> Netwo
 
 
 def migrate_format_3(tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-    """Format 3 is the special case with no levels, calendar, forecast or margin, and only a box for its coverage."""
+    """Format 3 is the special case with no levels, calendar, forecast or margin, and a box as coverage."""
     spread = tensors["scales.control_spread"]
     tensors["scales.exploration_spread"] = spread
     tensors["scales.levels"], tensors["scales.calendar"] = (

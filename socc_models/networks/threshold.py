@@ -16,7 +16,7 @@ KNOTS = 8  # of a rule, along alpha
 
 
 def best_threshold(system: System, scales: Scales, x: Tensor, merit: Callable[[Tensor], Tensor]) -> Tensor:
-    """The user's states x as full ones, with the threshold of highest merit: (GRID, n, d + 1) -> (GRID, n)."""
+    """The user's states as full ones, at the threshold of most merit: (GRID, n, d + 1) -> (GRID, n)."""
     if not system.thresholds:
         return x
     low, high = scales.threshold_range

@@ -18,8 +18,8 @@ Family = Callable[[float], PlanKey]
 """Policies whose cost falls as their place rises to 1."""
 
 MARGIN = 1.5  # standard errors by which a plan aims below its budget
-# Where the error is large beside the budget the margin is wider: even SURE standard errors above the estimate,
-# the cost may pass the budget by only this share of it.
+# Where the error is large beside the budget the margin is wider: even SURE standard errors above the
+# estimate, the cost may pass the budget by only this share of it.
 SURE, LEEWAY = 3.0, 0.005
 ROUNDING = 1e-6  # of a budget, in float32
 ROUGHLY, FINEST = 0.004, 5e-6  # spans of cost within which the first search, and the last, may stop
@@ -82,7 +82,7 @@ class Calibration:
         return self._pilots[place]
 
     def settle(self, cost: Estimate, reward: Estimate) -> bool:
-        """Move to the budget, given good estimates at the present place. Says whether they still hold there."""
+        """Move to the budget, given good estimates at the present place. Says whether they still hold."""
         before = self.pilot(self.place)
         within = max(cost.stderr / 4, FINEST * self.span)
         aim = self.budget - max(margin(cost.stderr, self.budget), 0) - within

@@ -94,7 +94,7 @@ class Meter:
         return replace(sample, unseen=self.event_size(key)) if sample.cost_is_rare else sample
 
     def event_size(self, key: PlanKey) -> float:
-        """What a path that incurs a rare cost adds, E[c^2] / E[c]; 0 if even a storm leaves the cost fixed."""
+        """What a path that incurs a rare cost adds, E[c^2] / E[c]; 0 if even stress leaves it fixed."""
         system, policy = self.answers.system, FixedPolicy(self.answers, key)
         x = policy.full_state(self.start).repeat(min(STRESS_PATHS, self.most_paths), 1)
         draws, scale = self.streams("calibration").fork(0, "stress"), x.new_tensor(STRESS)

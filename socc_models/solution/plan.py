@@ -88,8 +88,8 @@ class FixedPolicy:
     def _value_offset(self, date: Tensor, x: Tensor, own: Tensor) -> Tensor | float:
         """What the policy earns beyond V at its own remaining budget.
 
-        With its threshold fixed, a plan that has lost money is close to the least budget. V is steep there, and
-        a small error in the budget moves it far, so the critic's reward for the policy itself is the better guide.
+        With its threshold fixed, a plan that has lost money is close to the least budget. V is steep there,
+        and a small error in the budget moves it far, so the critic's own reward is the better guide.
         """
         if self.threshold is None or self.key.constant is not None or not date.any():
             return 0.0

@@ -83,7 +83,7 @@ class Solution:
 
     @torch.no_grad()
     def plan(self, start: Numbers, budget: float, *, paths: int | None = None) -> Plan:
-        """The best policy found, from one start at t = 0, whose cost simulation shows to be within the budget.
+        """The best policy found from one start at t = 0 that simulation shows to be within the budget.
 
         It simulates as many paths as its precision needs. `paths`, which the effort sets by default, caps
         those with a control variate; plain paths are cheaper, and a rare cost gets all that it needs.

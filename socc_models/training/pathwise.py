@@ -156,10 +156,10 @@ def gradient(total: Tensor, inputs: list[Tensor]) -> list[Tensor]:
 def off_the_plateau(
     system: System, scales: Scales, own: Tensor, tried: Step, costate: Tensor, weights: Tensor
 ) -> Tensor:
-    """A slope for the policy's own controls where they do nothing, as an order to sell does to an empty store.
+    """A slope for the policy's own controls where they do nothing, like selling from an empty store.
 
     It is the secant to the random control that was tried, if that has the greater Hamiltonian: the payoff of
-    the step, plus its move valued at the costate. It leads to the plateau's edge, where the true slope resumes.
+    the step, plus its move valued at the costate. It leads to the edge, where the true slope resumes.
     """
 
     def hamiltonian(u: Tensor) -> Tensor:

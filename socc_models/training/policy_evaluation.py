@@ -40,16 +40,16 @@ def fit(job: Job, target: Target, upstream: Network) -> Network:
             break
     if least > FAILED:
         raise TrainingError(
-            f"training failed: after {MOST_ATTEMPTS} attempts, a value network still differs from simulation by "
-            f"{100 * least:.0f} % of the frontier's span. Narrow the controls or the starts, set max_budget, or "
-            "undo any change to the learning rate"
+            f"training failed: after {MOST_ATTEMPTS} attempts, a value network still differs from "
+            f"simulation by {100 * least:.0f} % of the frontier's span. Narrow the controls or the starts, "
+            "set max_budget, or undo any change to the learning rate"
         )
     return Network(best)
 
 
 @torch.no_grad()
 def error(job: Job, target: Target, upstream: Network, critic: Critic) -> float:
-    """The critic's largest sure bias at the starts, over the span or, if that is larger, the paths' scatter."""
+    """The critic's largest sure bias at the starts, over the span or else the paths' scatter."""
     system, scales, draws = job.system, upstream.scales, job.draws.fork(job.settings.seed, "critic's error")
     alpha = scales.alpha(target.shares(draws, GROUPS * PATHS)).sort().values
     x = in_chunks(partial(upstream.begin, system), draws.starts(len(alpha)), alpha)
