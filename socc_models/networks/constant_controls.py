@@ -23,6 +23,7 @@ STIFFNESS = 7.0  # how fast that log rises with the overspend, in spans
 CLIMBS, CLIMBING_PATHS, RANDOM_TRIES, REFINEMENTS = 40, 512, 6, 3
 FIRST_STRIDE, LAST_STRIDE = 0.4, 0.01  # in the controls' spreads
 MOST_NUMBERS = 2**22  # of the paths' own, in memory at once
+MOST_EXCESS = 64  # times those numbers, beyond which even the fewest paths are too large to climb on
 MOST_CORNERS = 48
 
 
@@ -75,12 +76,20 @@ class ConstantSearch:
         noise = self.draws.normal(RANDOM_TRIES, controls.size)
         scattered = controls.project(scales.control_mean + scales.exploration_spread * noise)
         levels = scales.levels.T.where(scales.levels.T.isfinite(), scales.control_mean)
-        return torch.cat([guess, controls.home[None], controls.corners()[-MOST_CORNERS:], levels, scattered])
+        corners = controls.corners()
+        if len(corners) > MOST_CORNERS:  # a glance picks the richest and the cheapest
+            merits = self.hold(corners, 16).mean(1) * corners.new_tensor([1, -1])
+            corners = corners[
+                merits.nan_to_num(-math.inf, -math.inf).topk(MOST_CORNERS // 2, 0).indices.unique()
+            ]
+        return torch.cat([guess, controls.home[None], corners, levels, scattered])
 
     def climb(self, u: Tensor, alpha_at: Callable[[Tensor], Tensor]) -> Tensor:
         """Each control after gradient ascent on J. `alpha_at` gives their alphas from their mean costs."""
-        room = MOST_NUMBERS // (len(u) * self.system.steps * self.numbers_per_step)
-        n = max(min(CLIMBING_PATHS, room) // len(self.starts), 8)
+        room = MOST_NUMBERS / (len(u) * self.system.steps * self.numbers_per_step)
+        n = max(min(CLIMBING_PATHS, int(room)) // len(self.starts), 2)
+        if n * len(self.starts) > MOST_EXCESS * room:
+            return u
 
         def merit(tried: Tensor) -> Tensor:
             means = self.hold(tried, n, self.draws).mean(1)
@@ -131,11 +140,14 @@ class ConstantSearch:
                 break
             # The richer control whose chord from the best crosses the budget highest.
             other = ((reward - reward[best]) / (cost - cost[best])).masked_fill(~richer, -math.inf).argmax()
+            crossing = max(float((budget - cost[best]) / (cost[other] - cost[best])), 0)
+            shares = tried.new_tensor([0.98 * crossing, 0.6 * crossing, crossing + 0.25 * (1 - crossing)])
+            between = self.system.controls.project(tried[best].lerp(tried[other], shares[:, None]))
+            found = score(between)
             if rounds_left:
-                crossing = max(float((budget - cost[best]) / (cost[other] - cost[best])), 0)
-                shares = tried.new_tensor([0.6 * crossing, 0.98 * crossing, crossing + 0.25 * (1 - crossing)])
-                between = self.system.controls.project(tried[best].lerp(tried[other], shares[:, None]))
-                tried, scores = torch.cat([tried, between]), torch.cat([scores, score(between)])
+                tried, scores = torch.cat([tried, between]), torch.cat([scores, found])
+            elif found[0, REWARD] < reward[best]:  # the way there leads downhill first
+                other = best
         return tried[torch.stack([other, best, cost.argmin()])]
 
 

@@ -45,6 +45,11 @@ class Calibration:
         self._pilots: dict[float, Sample] = {}
         self.move_to(budget, ROUGHLY * self.span)
         design = meter.design(self.key, self.pilot(self.place), budget)
+        if not design.verifiable:  # only a policy whose cost is certain can do, and that is the cheapest
+            self.place, self.design = 1.0, design
+            checked = meter.measure(self.key, design, "check")
+            self.cost, self.reward = checked.cost, checked.reward
+            return
         if not design.adjusted:
             self._pilots.clear()
             self.design = design
@@ -84,10 +89,12 @@ class Calibration:
     def settle(self, cost: Estimate, reward: Estimate) -> bool:
         """Move to the budget, given good estimates at the present place. Says whether they still hold."""
         before = self.pilot(self.place)
-        within = max(cost.stderr / 4, FINEST * self.span)
+        within = max(cost.stderr / 4, FINEST * self.span, self.design.event / self.design.pilot_paths / 2)
         aim = self.budget - max(margin(cost.stderr, self.budget), 0) - within
-        place = self.place
-        self.move_to(aim + before.cost.mean - cost.mean, within)
+        place, self.cost = self.place, cost
+        # Where the cost comes in steps, a needless move to a cheaper policy could give up a whole one.
+        if cost.mean < aim or not self.meets_budget:
+            self.move_to(aim + before.cost.mean - cost.mean, within)
         after = self.pilot(self.place)
         change = Sample(after.best - before.best, after.plain - before.plain)
         self.cost = Estimate(cost.mean + change.cost.mean, cost.stderr)

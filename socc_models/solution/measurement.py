@@ -20,6 +20,7 @@ PLAIN_PER_ADJUSTED = 8  # plain paths that take as long as one with the critic a
 RARE = 0.1  # a cost is rare if a smaller share of paths incurs it
 HITS = 100  # paths that must incur a rare cost, for a standard error of a tenth of it
 MOST_STEPS = 2**25  # of all the paths in one measurement of a rare cost
+HOPELESS = 20  # times those steps: the budget would then allow only five events
 STRESS, STRESS_PATHS = 3.0, 4096  # a multiple of the noise, under which even a rare cost shows
 
 
@@ -30,6 +31,10 @@ class Design(NamedTuple):
     pilot_paths: int
     adjusted: bool = True
     """Whether the critic serves as control variate."""
+    event: float = 0.0
+    """The size of a rare cost that sets the number of paths."""
+    verifiable: bool = True
+    """False if the budget is too small for any affordable number of paths to show that it is met."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,11 @@ class Meter:
     def measure(self, key: PlanKey, design: Design, purpose: str, use: str = "calibration") -> Sample:
         """`run`, with an error bar that allows for rare events."""
         sample = self.run(key, design.paths, design.adjusted, purpose, use)
-        return replace(sample, unseen=self.event_size(key)) if sample.cost_is_rare else sample
+        return replace(sample, unseen=self.event_size(key)) if self.may_hide_events(sample) else sample
+
+    def may_hide_events(self, sample: Sample) -> bool:
+        """A jump in the cost can be rare even where every path pays something."""
+        return sample.cost_is_rare or bool({"cost", "running_cost"} & set(self.answers.scales.discontinuous))
 
     def event_size(self, key: PlanKey) -> float:
         """What a path that incurs a rare cost adds, E[c^2] / E[c]; 0 if even stress leaves it fixed."""
@@ -116,9 +125,10 @@ class Meter:
             design = Design(
                 math.ceil(min(plain, PLAIN_PER_ADJUSTED * most)), PLAIN_PER_ADJUSTED * first.paths, False
             )
-        if pilot.cost_is_rare and (size := self.event_size(key)):
-            room = budget - float(pilot.plain[:, COST].min())
-            needed = min(HITS * size / room, MOST_STEPS // system.steps) if room > 0 else 0
+        if self.may_hide_events(pilot) and (size := self.event_size(key)):
+            room, affordable = budget - float(pilot.plain[:, COST].min()), MOST_STEPS // system.steps
+            needed = HITS * size / room if room > 0 else 0
             if needed > design.paths:
-                return Design(math.ceil(needed), math.ceil(needed / PLAIN_PER_ADJUSTED), False)
+                paths = math.ceil(min(needed, affordable))
+                return Design(paths, paths // PLAIN_PER_ADJUSTED, False, size, needed < HOPELESS * affordable)
         return design

@@ -75,7 +75,7 @@ class FixedPolicy:
         least = answers.checked_edge(date, x, COST)
         offset = self._value_offset(date, x, own)
         if budget is None:
-            return Advice(control, own, least, answers.value(date, x, own) + offset)
+            return Advice(control, own, least, answers.value(date, x, own.maximum(least)) + offset)
         left, last = as_budgets(self.system, budget, len(x)), date.clamp(max=self.system.steps - 1)
         alpha = (
             answers.alpha(last, x, left) if self.threshold is None else self._alpha_beside(last, x, left, own)
@@ -83,7 +83,9 @@ class FixedPolicy:
         # A budget copied from printed advice has lost its last digits.
         same = (left - own).abs() <= 1e-5 * own.abs() + 1e-6 * answers.scales.span[COST]
         control = control.where(same[:, None], in_chunks(answers.control, last, x, alpha))
-        return Advice(control, left, least, answers.value(date, x, own.where(same, left)) + offset)
+        return Advice(
+            control, left, least, answers.value(date, x, own.maximum(least).where(same, left)) + offset
+        )
 
     def _value_offset(self, date: Tensor, x: Tensor, own: Tensor) -> Tensor | float:
         """What the policy earns beyond V at its own remaining budget.
@@ -120,7 +122,8 @@ class FixedPolicy:
         """`remaining` for the solver's own tensors."""
         cost = self.answers.cost_to_go(date, x, torch.full_like(date, self.alpha))
         cost = cost + self.key.correction * (1 - date / self.system.steps) + self.key.unspent
-        return self.answers.least_budget(date, x).maximum(cost)
+        # A constant control may well cost less than the networks' least.
+        return cost if self.key.constant is not None else self.answers.least_budget(date, x).maximum(cost)
 
     def outcomes(self, starts: Tensor, draws: Draws) -> Tensor:
         """(n, 2, 2): (reward, cost) on a path from each full start, with a control variate and plain."""

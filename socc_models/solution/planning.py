@@ -7,6 +7,7 @@ the plan, but only if it also keeps within the budget on test paths.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from torch import Tensor
 from socc_models.dynamics.estimate import Estimate
 from socc_models.dynamics.rollout import accrue, rollout
 from socc_models.dynamics.system import COST, REWARD
-from socc_models.errors import InfeasibleBudget
+from socc_models.errors import InfeasibleBudget, TrainingError
 from socc_models.networks.constant_controls import ConstantSearch
 from socc_models.solution.calibration import NEGLIGIBLE, ROUNDING, SURE, Calibration, Family
 from socc_models.solution.measurement import Meter, Sample
@@ -23,15 +24,16 @@ from socc_models.solution.plan import FixedPolicy, Plan, PlanKey
 BELOW_THE_FLOOR = 0.08  # a start that is unusually cheap may need an alpha a little below those trained
 SCREENING_PATHS, CONSTANT_PATHS, QUANTILE_PATHS = 512, 4096, 16384
 CLOSE = 0.005  # spans within which a constant control is worth a closer look
-MOST_TESTS = 3
+MOST_TESTS = 4
 
 
 def make_plan(meter: Meter, budget: float) -> Plan:
     network = calibrate_network(meter, budget)
     candidates = [network]
-    if (constants := constant_family(meter, network)) is not None:
-        constant = Calibration(meter, constants, budget, place=0.5, lowest=0.0)
-        candidates.insert(0 if does_better(constant, network) else 1, constant)
+    with suppress(TrainingError):  # some systems blow up unless the control reacts
+        if (constants := constant_family(meter, network)) is not None:
+            constant = Calibration(meter, constants, budget, place=0.5, lowest=0.0)
+            candidates.insert(0 if does_better(constant, network) else 1, constant)
     for candidate in candidates:
         if (tested := test(candidate)) is not None:
             return conclude(candidate, network, tested)
@@ -74,9 +76,9 @@ def constant_family(meter: Meter, network: Calibration) -> Family | None:
         return None
 
     n, guess = min(CONSTANT_PATHS, meter.most_paths), tried[lead.mean(1).argsort(descending=True)]
-    nodes = search.within_budget(guess, network.place, budget, lambda u: search.hold(u, n).mean(1))
-    if not search.hold(nodes, n).isfinite().all():  # some systems blow up unless the control reacts
-        return None
+    nodes = search.within_budget(
+        guess, network.place, budget + ROUNDING * abs(budget), lambda u: search.hold(u, n).mean(1)
+    )
 
     def family(place: float) -> PlanKey:
         side = min(int(2 * place), 1)
@@ -125,9 +127,9 @@ def test(found: Calibration) -> Sample | None:
             return sample
         agree = abs(cost.mean - found.cost.mean) <= SURE * noise
         mean = (cost.mean + found.cost.mean) / 2 if agree else max(cost.mean, found.cost.mean)
-        found.settle(
-            Estimate(max(mean, plain.bound(-SURE)), max(cost.stderr, found.cost.stderr)), sample.reward
-        )
+        # Each further failure widens the margin, so that chance alone does not end in a refusal.
+        stderr = max(cost.stderr, found.cost.stderr) * (1.5 if attempt else 1)
+        found.settle(Estimate(max(mean, plain.bound(-SURE)), stderr), sample.reward)
     return None
 
 

@@ -4,57 +4,81 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from socc_models.dynamics.functions import REAL
-from socc_models.dynamics.rollout import accrue, rollout
+from socc_models.dynamics.rollout import accrue, in_chunks, rollout
 from socc_models.dynamics.system import System
 from socc_models.errors import TrainingError
-from socc_models.networks.constant_controls import MOST_CORNERS
+from socc_models.networks.constant_controls import MOST_NUMBERS
 from socc_models.networks.scales import Scales
 from socc_models.training.job import Job
 from socc_models.training.structure import find_calendar, find_discontinuities, find_forecast
 from socc_models.training.survey import Survey, check_precision, spread_of, survey
 
 FIRST_FLOOR = 0.3  # under max_budget, the least alpha of the first trial
+CORNER_PATHS = 256  # for each; fewer where there are many
+STRESS = 2.0  # times the noise, under which a corner that would blow up on rare paths does so on these
 THROWN_OFF = 4.0  # times its own size that random controls may move a state
 FINEST_MARGIN = 0.05  # of a threshold's spread
 
 
+class Extremes(NamedTuple):
+    """What holding the neutral control and the corners shows."""
+
+    ends: Tensor
+    """(2, k): the richest within max_budget, and the cheapest."""
+    safe: bool
+    """Whether every one keeps the paths and payoffs finite."""
+
+
 @torch.no_grad()
-def extreme_constants(job: Job) -> Tensor:
-    """(2, k): of the neutral control and the corners, the richest within max_budget, and the cheapest."""
-    system, n = job.system, 256
-    tried = torch.cat([system.controls.home[None], system.controls.corners()[-MOST_CORNERS:]])
-    x, u = (
-        pad(job.draws.starts(n), (0, system.thresholds)).repeat(len(tried), 1),
-        tried.repeat_interleave(n, 0),
-    )
-    steps = rollout(system, lambda *_: u, x, job.draws, copies=len(tried), antithetic=True, strict=False)
-    running, final = accrue(system, steps)
-    final = system.tightened(final.view(len(tried), n, -1)).flatten(0, 1)
-    reward, cost = (running + system.terminal(final)).view(len(tried), n, 2).mean(1).unbind(1)
-    broken, most = ~(reward + cost).isfinite(), system.problem.max_budget
-    beyond = broken if most is None else broken | (cost > most)
-    return tried[
-        torch.stack(
-            [reward.masked_fill(beyond, -math.inf).argmax(), cost.masked_fill(broken, math.inf).argmin()]
+def extreme_constants(job: Job) -> Extremes:
+    system = job.system
+    tried = torch.cat([system.controls.home[None], system.controls.corners()])
+    n = 2 * max(min(CORNER_PATHS, 48 * CORNER_PATHS // len(tried)) // 2, 8)
+    x = pad(job.draws.starts(n), (0, system.thresholds))
+
+    def means(noise_scale: float, few: Tensor) -> Tensor:
+        u, draws, copies = few.repeat_interleave(n, 0), job.draws.fork(0, "corners"), len(few)
+        steps = rollout(
+            system,
+            lambda *_: u,
+            x.repeat(copies, 1),
+            draws,
+            copies=copies,
+            antithetic=True,
+            noise_scale=x.new_tensor(noise_scale),
+            strict=False,
         )
-    ]
+        running, final = accrue(system, steps)
+        final = system.tightened(final.view(copies, n, -1)).flatten(0, 1)
+        return (running + system.terminal(final)).view(copies, n, 2).mean(1)
+
+    at_once = max(MOST_NUMBERS // (n * system.states * system.noises), 1)
+    usual, stressed = (in_chunks(partial(means, scale), tried, size=at_once) for scale in (1.0, STRESS))
+    (reward, cost), most = usual.unbind(1), system.problem.max_budget
+    broken = ~(usual + stressed).isfinite().all(1)
+    richest = reward.masked_fill(broken if most is None else broken | (cost > most), -math.inf).argmax()
+    cheapest = cost.masked_fill(broken, math.inf).argmin()
+    return Extremes(tried[torch.stack([richest, cheapest])], not broken.any())
 
 
 @torch.no_grad()
-def first_guess(job: Job, ends: Tensor) -> tuple[Scales, Survey]:
+def first_guess(job: Job, extremes: Extremes) -> tuple[Scales, Survey]:
     """Scales from random constant controls.
 
     They come from the whole set unless that throws the state far off and no corner is of any use, as when
     wide bounds only stand in for none.
     """
     system, draws, n = job.system, job.draws, 2048
-    home, bold = system.controls.home, bool((ends != system.controls.home).any())
+    home, ends = system.controls.home, extremes.ends
+    bold = bool((ends != home).any())
     x = pad(draws.starts(n), (0, system.thresholds))
 
     def wander(spread: Tensor) -> Survey:
@@ -62,7 +86,7 @@ def first_guess(job: Job, ends: Tensor) -> tuple[Scales, Survey]:
         u = system.controls.project(between + spread * draws.normal(n, len(home)))
         return survey(system, lambda date, x: u, x, draws)
 
-    spread, timid = system.controls.radius / 2, False
+    spread, timid = system.controls.radius / 2, not extremes.safe
     idle = system.shown(survey(system, lambda date, x: home.repeat(n, 1), x, draws).final).double()
     size = idle.square().mean(0).sqrt()
     for _ in range(12):

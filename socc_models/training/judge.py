@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from functools import partial
 
@@ -14,6 +15,8 @@ from socc_models.errors import TrainingError
 from socc_models.networks.network import Network
 from socc_models.training.exploration import MOST_DATES
 from socc_models.training.job import Job, Shares
+
+logger = logging.getLogger(__name__)
 
 GLANCE, VERDICT = 4, 32  # paths in a comparison, as multiples of the batch
 SURE = 2.0  # standard errors
@@ -56,17 +59,24 @@ class Judge:
 
     def lead(self, network: Network, size: int) -> Estimate:
         """What the network adds to the best so far; -inf if its paths blow up."""
-        if size not in self._scores:
-            self._scores[size] = self.score(self.best, size)
         try:
-            return Estimate.of(self.score(network, size) - self._scores[size])
+            score = self.score(network, size)
         except TrainingError:
             return Estimate(-math.inf, 0.0)
+        try:
+            if size not in self._scores:
+                self._scores[size] = self.score(self.best, size)
+        except TrainingError:  # on paths that it had not met before
+            return Estimate(math.inf, 0.0)
+        return Estimate.of(score - self._scores[size])
 
     def offer(self, network: Network, benefit_of_doubt: bool = False) -> tuple[bool, Estimate]:
         """Keep the network if it is surely better or, with the benefit of the doubt, not surely worse."""
         lead = self.lead(network, VERDICT)
         kept = lead.bound(SURE) >= 0 if benefit_of_doubt else lead.bound(-SURE) > 0
+        logger.debug(
+            "after %d iterations a lead of %s was %s", self.job.log.done, lead, "kept" if kept else "dropped"
+        )
         if kept:
             self._accept(network)
         return kept, lead

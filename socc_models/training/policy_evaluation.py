@@ -15,10 +15,9 @@ from socc_models.networks.critic import Critic
 from socc_models.networks.network import Network
 from socc_models.training.actor_critic import evaluate_policy
 from socc_models.training.job import Job, Target
-from socc_models.training.policy_search import dbg
 
 GROUPS, PATHS = 4, 256  # stretches of the frontier in which the error is measured, and paths in each
-POOR, FAILED = 0.03, 0.25  # errors, in spans, that call for another attempt, and for a refusal after the last
+POOR, FAILED = 0.04, 0.25  # errors, in spans, that call for another attempt, and for a refusal after the last
 MOST_ATTEMPTS, PROGRESS = 3, 0.7  # an attempt that leaves more than this share of the error has stalled
 
 
@@ -32,7 +31,6 @@ def fit(job: Job, target: Target, upstream: Network) -> Network:
         if critic.smooth or not job.insists:
             return Network(critic)
         found = error(job, target, upstream, critic)
-        dbg("critic", found)
         stalled = found > PROGRESS * least
         if found < least:
             best, least = critic, found

@@ -7,7 +7,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -30,8 +29,10 @@ LEAD = Round(share=0.08, pace=2.0, exploration=1.0, closed_loop=False)  # far en
 MAIN = Round(share=0.3, pace=2.0, exploration=0.4, closed_loop=False)
 PROBE = Round(share=0.03, pace=0.25, exploration=0.0, closed_loop=True)  # is there anything left to gain?
 FURTHER = Round(share=0.2, pace=1.0, exploration=0.1, closed_loop=True)
-WARM_UP, REFIT = 0.08, 0.35  # shares of the iterations in which a critic catches up with its policy
+WARM_UP, REFIT = 0.08, 0.3  # shares of the iterations in which a critic catches up with its policy
 WORTH_A_ROUND, WORTH_ANOTHER = 5e-4, 5e-3  # gains in spans: of the probe, and of the last round
+STILL_FAR = 0.05  # the same for the first long round, which always gains much
+STEP_ONE = 0.7  # of the length of a round
 MOST_ROUNDS = 3
 POOR, FAILED = 0.02, 0.1  # spans by which a policy may trail a constant control before a restart, and at last
 COMPARED_STARTS, COMPARED_PATHS = 4, 512
@@ -45,13 +46,6 @@ class Outcome(Enum):
     MISLED = auto()
 
 
-def dbg(*a):
-    if os.environ.get("DBG"):
-        import time
-
-        print(f"[{time.process_time():.0f}]", *a, flush=True)
-
-
 def search(job: Job, target: Target, network: Network, untrained: bool = False) -> Network:
     """The best policy found from this one, with a critic that values it."""
     if network.constants is None:
@@ -63,7 +57,6 @@ def search(job: Job, target: Target, network: Network, untrained: bool = False) 
     if not job.insists:
         return found
     shortfall, constant = behind_constants(job, found)
-    dbg("behind", shortfall)
     if shortfall > POOR:
         judge = Judge(job, target.shares, found)
         judge.offer(train(job.share(1.5), target, restarted(job, found, constant), untrained=True))
@@ -88,19 +81,23 @@ def train(job: Job, target: Target, network: Network, untrained: bool) -> Networ
     def attempt(kind: Round) -> Estimate:
         candidate = judge.best.copy()
         pathwise.ascend(job, target.shares, candidate, kind)
-        result = judge.offer(candidate, benefit_of_doubt=kind is not PROBE)
-        dbg("pathwise", tuple(kind), result[0], str(result[1]))
-        return result[1]
+        return judge.offer(candidate, benefit_of_doubt=kind is not PROBE)[1]
 
     if untrained:
         attempt(LEAD)
     outcome = Outcome.MISLED if network.last_gain else actor_critic(job, target, judge, warm_up=untrained)
-    main = Estimate(0.0, 0.0) if outcome is Outcome.KEPT else attempt(MAIN)
+    # Step 4 trains on from step 1, so step 1 need not go as far.
+    effort = STEP_ONE if untrained else 1.0
+    main = 0.0 if outcome is Outcome.KEPT else attempt(MAIN._replace(share=effort * MAIN.share)).mean
     gain = attempt(PROBE)
-    if gain.bound(-SURE) > WORTH_A_ROUND or abs(main.mean) > WORTH_ANOTHER:
+    if gain.bound(-SURE) > WORTH_A_ROUND or abs(main) > (STILL_FAR if untrained else WORTH_ANOTHER):
         outcome, closed_loop = Outcome.MISLED, gain.mean > 0
         for number in range(MOST_ROUNDS if job.insists else 1):
-            gain = attempt(FURTHER._replace(pace=FURTHER.pace / 2**number, closed_loop=closed_loop))
+            gain = attempt(
+                FURTHER._replace(
+                    share=effort * FURTHER.share, pace=FURTHER.pace / 2**number, closed_loop=closed_loop
+                )
+            )
             if gain.bound(SURE) < -WORTH_A_ROUND and not number:  # a sharp policy can make one kind useless
                 closed_loop = not closed_loop
             elif gain.bound(-SURE) < WORTH_ANOTHER:
@@ -110,7 +107,7 @@ def train(job: Job, target: Target, network: Network, untrained: bool) -> Networ
     last_gain = (
         Estimate(max(gain.mean, 0), gain.stderr) if outcome is Outcome.MISLED and job.insists else None
     )
-    return replace(refitted(job, target, judge.best), last_gain=last_gain)
+    return replace(refitted(job.share(effort), target, judge.best), last_gain=last_gain)
 
 
 def actor_critic(job: Job, target: Target, judge: Judge, warm_up: bool) -> Outcome:
@@ -120,12 +117,10 @@ def actor_critic(job: Job, target: Target, judge: Judge, warm_up: bool) -> Outco
             candidate.critic = evaluate_policy(job.share(WARM_UP), target, candidate, candidate.critic)
         candidate.threshold_rule, judge.warnings = None, 0
         if not improve_policy(job, target, candidate, judge.watch):
-            dbg("called off", job.log.done)
             return Outcome.MISLED
     except TrainingError:  # if the problem's own functions are the cause, the next simulation says so again
         return Outcome.MISLED
     kept, lead = judge.offer(candidate, benefit_of_doubt=True)
-    dbg("actor-critic", kept, str(lead), job.log.done)
     if kept:
         return Outcome.KEPT
     if lead.mean < -WORTH_A_ROUND:

@@ -14,7 +14,6 @@ from socc_models.training.actor_critic import improve_policy
 from socc_models.training.distillation import distil, new_network
 from socc_models.training.first_guess import extreme_constants, first_guess
 from socc_models.training.job import Job, Log, Target, whole_frontier
-from socc_models.training.policy_search import dbg
 from socc_models.training.rescaling import rescale
 
 MOST_TRIALS = 8
@@ -32,8 +31,9 @@ class ScaleEstimation:
     """Scales from random controls at first, and then from the paths of whatever policy training has found."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.ends = job, extreme_constants(job)
-        self.first, self.seen = first_guess(job, self.ends)
+        extremes = extreme_constants(job)
+        self.job, self.ends = job, extremes.ends
+        self.first, self.seen = first_guess(job, extremes)
 
     def by_trials(self) -> Network:
         """Train briefly, simulate and rescale, until the scales stop changing. Returns the last trial."""
@@ -55,18 +55,6 @@ class ScaleEstimation:
                 network.threshold_rule = None
                 improve_policy(trial, Target(whole_frontier, smoothing=0.5, batches_per_rollout=10), network)
             new, far_enough = rescale(job, network, self.first, self.ends)
-            dbg(
-                "trial",
-                fits(old, new, SAME),
-                new.span.tolist(),
-                new.unit.tolist(),
-                new.floor,
-                new.state_spread[:3].tolist(),
-                new.control_spread[:2].tolist(),
-                new.discontinuous,
-                new.calendar.shape[1],
-                new.levels.shape,
-            )
             # A frontier that seems to be a point may only be one that training has yet to find.
             if patience and (new.span < COLLAPSED * old.span).all():
                 patience -= 1
@@ -79,7 +67,6 @@ class ScaleEstimation:
     def revised(self, network: Network) -> Network | None:
         """The network under new scales, if its frontier has outgrown those that it was trained under."""
         new, _ = rescale(self.job, network, self.first, self.ends)
-        dbg("revised", new.span.tolist(), network.scales.span.tolist())
         if (new.span <= OUTGROWN * network.scales.span).all():
             return None
         return distil(self.job, network, new)

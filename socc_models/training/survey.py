@@ -55,24 +55,31 @@ def spread_of(values: Tensor, otherwise: float = 1.0) -> Tensor:
 
 def check_precision(system: System, seen: Survey) -> None:
     """Refuse a state that float32 rounds too coarsely beside its own movement, if a payoff feels that."""
-    states = system.shown(torch.cat([seen.states, seen.final])).double()
-    level, movement = states.abs().median(0).values, states.std(0)
-    rounding = torch.finfo(REAL).eps * level * math.sqrt(system.steps)
+    x, t, horizon = system.shown(seen.states), system.clock(seen.dates), system.problem.horizon
+    level = x.double().abs().median(0).values
+    # From the coefficients too, since rounding may have swallowed every move.
+    some = t[:: len(t) // 64 + 1], x[:: len(t) // 64 + 1], seen.controls[:: len(t) // 64 + 1]
+    drift, sigma = (system.call(name, *some).double() for name in system.diffusion.function_names)
+    pace = (
+        drift.abs().mean(0) * horizon
+        + (sigma.square().sum(-1).view(-1, system.visible).mean(0) * horizon).sqrt()
+    )
+    movement, rounding = (
+        pace.maximum(x.double().std(0)),
+        torch.finfo(REAL).eps * level * math.sqrt(system.steps),
+    )
+
+    def payoffs(shift: Tensor) -> tuple[Tensor, Tensor]:
+        running = system.running(seen.dates, seen.states + shift, seen.controls) * system.steps
+        return system.terminal(seen.final + shift).double(), running.double()
+
     for axis in ((rounding > MOST_ROUNDING * movement) & (movement > 0)).nonzero()[:, 0].tolist():
         nudge = torch.zeros_like(seen.final[0])
         nudge[axis] = MAGNIFIED * rounding[axis]
-
-        def payoffs(shift: Tensor) -> Tensor:
-            running = system.running(seen.dates, seen.states + shift, seen.controls) * system.steps
-            return torch.cat([system.terminal(seen.final + shift), running]).double()
-
-        plain = payoffs(0 * nudge)
-        ends = len(seen.final)
-        moved = (
-            sum(part.abs().nanmean(0) for part in (payoffs(nudge) - plain).tensor_split([ends])) / MAGNIFIED
+        moved = sum(
+            (up - down).abs().nanmean(0) for up, down in zip(payoffs(nudge), payoffs(-nudge), strict=True)
         )
-        scatter = seen.totals.std(0)
-        if ((moved > MOST_ROUNDING * scatter) & (scatter > 0)).any():
+        if (moved / (2 * MAGNIFIED) > MOST_ROUNDING * seen.totals.std(0)).any():
             name = (system.problem.state_names or [f"x{i}" for i in range(system.visible)])[axis]
             raise ProblemError(
                 f"the state {name} lies near {float(level[axis]):.6g} but moves by only about "
