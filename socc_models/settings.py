@@ -92,7 +92,7 @@ def defaults(effort: str, seed: int) -> dict[str, Settings]:
         "boundary": training(1600, 1.5e-3) | {"loss": "euler"},
         "boundary_value": training(1200, 1.2e-3) | {"loss": "euler"},
         "control": training(2800, 5e-3) | {"plan_paths": chosen.plan_paths},
-        "value": training(1500, 1.8e-3) | {"loss": "euler"},
+        "value": training(1800, 1.8e-3) | {"loss": "euler"},
         "evaluation": {"seed": seed, "paths": USUAL_PATHS, "start": None, "budget": None},
     }
 

@@ -17,7 +17,9 @@ from socc_models.networks.threshold import scatter_thresholds
 from socc_models.training.job import whole_frontier
 
 MOST_DATES = 32  # of one path in a batch; with more steps, a date stands for a block of them
-RANDOM_SHARE = 0.25  # of paths that begin with random controls, at full exploration
+# Shares of paths that begin with random controls, at full exploration. They cost a critic some precision, so
+# it gets few of them, unless there are levels, where no pathwise round has explored before it.
+RANDOM_SHARE, FEW_RANDOM = 0.25, 0.04
 WILDEST_NOISE = 1.6  # times the law's own, on a few paths, to reach far states
 
 
@@ -40,14 +42,16 @@ class Explorer:
     a random time, which reaches the states that the policy has never found a reason to visit.
     """
 
-    def __init__(self, system: System, scales: Scales, draws: Draws, n: int, strength: float) -> None:
+    def __init__(
+        self, system: System, scales: Scales, draws: Draws, n: int, strength: float, random_share: float
+    ) -> None:
         self.controls, self.scales, self.draws = system.controls, scales, draws
         # Three in eight get no noise: it would smear out the states where the policy comes to rest.
         self.noise = (
             strength * (1.6 * draws.uniform(n, 1) - 0.6).clamp(min=0).square() * scales.control_spread
         )
         self.lasting = draws.normal(n, system.controls.size)  # only a lasting push carries a state far
-        chosen = draws.uniform(n) < RANDOM_SHARE * strength
+        chosen = draws.uniform(n) < random_share * strength
         self.random_until = (draws.uniform(n) * system.steps * chosen).floor()
 
     def __call__(self, date: Tensor, u: Tensor) -> Tensor:
@@ -70,7 +74,9 @@ def explore(
     n, scales = len(alpha), network.scales
     detour = scales.alpha(whole_frontier(draws, n).square())  # bold policies reach the furthest
     switch = (2 * draws.uniform(n) - 0.8) * system.steps  # two in five take no detour
-    disturb = Explorer(system, scales, draws, n, strength)
+    disturb = Explorer(
+        system, scales, draws, n, strength, RANDOM_SHARE if scales.levels.numel() else FEW_RANDOM
+    )
 
     def act(date: Tensor, x: Tensor) -> Tensor:
         return disturb(date, network.act(system, date, x, detour.where(date < switch, alpha)))

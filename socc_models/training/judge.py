@@ -22,7 +22,7 @@ GLANCE, VERDICT = 4, 32  # paths in a comparison, as multiples of the batch
 SURE = 2.0  # standard errors
 # Training is called off when it trails the best by this many spans twice running. Early on, while the
 # learning rate is high, it is allowed to trail by more.
-LATE_LAG, EARLY_LAG = 0.003, 0.03
+LATE_LAG, EARLY_LAG = 0.003, 0.08
 
 
 class Judge:

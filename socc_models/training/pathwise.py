@@ -99,7 +99,7 @@ def surrogate(job: Job, network: Network, alpha: Tensor, kind: Round, smoothing:
     if network.threshold_rule is not None:
         starts = apply_rule(system, scales, network.threshold_rule, x, alpha)
         x = starts.detach().where(ruled, scatter_thresholds(system, scales, starts.detach(), draws))
-    disturb = Explorer(system, scales, draws, n, kind.exploration)
+    disturb = Explorer(system, scales, draws, n, kind.exploration, RANDOM_SHARE)
     moments = encode.moment(system.steps, torch.arange(system.steps, device=x.device).to(x)[:, None], alpha)
     each_date = map(Moment, moments.context.unbind(1), moments.root, moments.row, moments.forecast.unbind(2))
 

@@ -32,6 +32,8 @@ FURTHER = Round(share=0.2, pace=1.0, exploration=0.1, closed_loop=True)
 WARM_UP, REFIT = 0.08, 0.3  # shares of the iterations in which a critic catches up with its policy
 WORTH_A_ROUND, WORTH_ANOTHER = 5e-4, 5e-3  # gains in spans: of the probe, and of the last round
 STILL_FAR = 0.05  # the same for the first long round, which always gains much
+SENSITIVE = 0.015  # spans that a probe loses, beyond which actor-critic training goes on more gently
+ANNEALING = Round(share=0.7, pace=0.3, exploration=0.25, closed_loop=False)
 STEP_ONE = 0.7  # of the length of a round
 MOST_ROUNDS = 3
 POOR, FAILED = 0.02, 0.1  # spans by which a policy may trail a constant control before a restart, and at last
@@ -102,6 +104,12 @@ def train(job: Job, target: Target, network: Network, untrained: bool) -> Networ
                 closed_loop = not closed_loop
             elif gain.bound(-SURE) < WORTH_ANOTHER:
                 break
+    if outcome is Outcome.KEPT and gain.bound(SURE) < -SENSITIVE and job.insists:
+        # If the probe's small noise costs so much, so does what is left of the optimiser's own.
+        gentle = job.share(ANNEALING.share).but(learning_rate=ANNEALING.pace * job.settings.learning_rate)
+        actor_critic(
+            gentle, replace(target, smoothing=0.0, exploration=ANNEALING.exploration), judge, warm_up=False
+        )
     if outcome is Outcome.KEPT:  # after so small a change, the critic still fits
         return judge.best
     last_gain = (
