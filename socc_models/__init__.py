@@ -4,8 +4,15 @@ from typing import TYPE_CHECKING
 
 from socc_models.dynamics.estimate import Estimate
 from socc_models.errors import InfeasibleBudget, ProblemError, TrainingError
-from socc_models.problem.limits import CVaR, ExpectedShortfall, MeanSquaredMiss, ShortfallProbability
-from socc_models.problem.sets import Box, Simplex
+from socc_models.problem.limits import (
+    CVaR,
+    Expectation,
+    ExpectedShortfall,
+    MeanSquaredMiss,
+    ShortfallProbability,
+)
+from socc_models.problem.noise import Empirical, Normal, Sampled, Scenarios
+from socc_models.problem.sets import Box, Choice, Polytope, Simplex
 from socc_models.problem.statement import Problem
 from socc_models.solution.plan import Plan
 from socc_models.solution.solution import Solution
@@ -16,13 +23,20 @@ if TYPE_CHECKING:
 __all__ = [
     "Box",
     "CVaR",
+    "Choice",
+    "Empirical",
     "Estimate",
+    "Expectation",
     "ExpectedShortfall",
     "InfeasibleBudget",
     "MeanSquaredMiss",
+    "Normal",
     "Plan",
+    "Polytope",
     "Problem",
     "ProblemError",
+    "Sampled",
+    "Scenarios",
     "ShortfallProbability",
     "Simplex",
     "Solution",

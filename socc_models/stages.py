@@ -11,7 +11,7 @@ import torch
 
 from socc_models.dynamics.checks import check_problem
 from socc_models.dynamics.functions import pick_device
-from socc_models.dynamics.samples import Draws, with_enough_starts
+from socc_models.dynamics.samples import with_enough_starts
 from socc_models.dynamics.system import System
 from socc_models.networks.network import Network
 from socc_models.problem.statement import Problem
@@ -62,7 +62,7 @@ def run_stage(
         return evaluate(Solution(problem, networks, upstream["samples"], device), settings, progress)
     chosen = TrainingSettings(**settings)
     paths = with_enough_starts(problem, upstream["samples"].training, chosen.seed)
-    draws = Draws(paths, system.device).seeded(chosen.seed, name)
+    draws = system.draws(paths).seeded(chosen.seed, name).part(held_out=False)
     job = Job(system, draws, chosen, Log(chosen.iterations, progress), insists=not chosen.is_a_sketch(name))
     if chosen.cuda == "graph" and system.device.type == "cuda":
         card = torch.cuda.get_device_properties(system.device)

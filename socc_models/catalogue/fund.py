@@ -20,7 +20,7 @@ from socc_models.catalogue.utility import power_utility
 from socc_models.problem.coefficients import Coefficients
 from socc_models.problem.limits import ExpectedShortfall
 from socc_models.problem.sets import Box, Simplex
-from socc_models.problem.statement import Problem, Transition
+from socc_models.problem.statement import Problem, StressLaw
 
 
 class Fund(Market):
@@ -77,7 +77,7 @@ class Fund(Market):
             exposure = (self._at_risk(x, u) @ loadings.to(x))[:, None]
             return exposure if count == 1 else torch.linalg.vector_norm(exposure, dim=2, keepdim=True)
 
-        def stepping(returns: Returns) -> Transition:
+        def stepping(returns: Returns) -> StressLaw:
             return lambda t, x, u, generator: x + self._change(x, u, returns(x, generator))
 
         low, high = self.weights

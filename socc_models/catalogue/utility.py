@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from socc_models.problem.limits import first_state
-from socc_models.problem.statement import Terminal
+from socc_models.problem.limits import Terminal, first_state
 
 TANGENT_BELOW = 0.1
 

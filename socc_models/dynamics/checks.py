@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from socc_models.dynamics.functions import REAL, RUNNING, TERMINAL, draw_starts, pick_device
+from socc_models.dynamics.functions import REAL, draw_starts, pick_device
+from socc_models.dynamics.samples import SCENARIO_SHARES
 from socc_models.dynamics.system import System
 from socc_models.errors import ProblemError
+from socc_models.problem.limits import CVaR
+from socc_models.problem.noise import Scenarios
 from socc_models.problem.statement import Problem
 
 Function = Callable[[Tensor], Tensor]
 PROBES = 61  # a prime, so unlikely to be the problem's own d, k or m
+FEWEST_SCENARIOS, FEWEST_IN_TAIL = 200, 12
 
 
 def check_problem(problem: Problem, device: str | torch.device = "auto") -> None:
@@ -25,16 +31,52 @@ def check_problem(problem: Problem, device: str | torch.device = "auto") -> None
         if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == size):
             raise ProblemError(f"{what} must list {size} different names, got {names!r}")
     date, x, u = probe_points(system)
-    for name in system.dynamics.function_names + RUNNING:
-        check_gradient(name, partial(system.call, name, system.clock(date), x), u, u.roll(1, 0))
-    moved = system.dynamics.step(date, x, u, x.new_full((len(x), system.noises), system.dt**0.5))
-    for name in TERMINAL:
-        check_gradient(name, partial(system.call, name), x, moved.roll(1, 0))
+    if not system.is_diffusion:
+        check_pure(partial(system.probe, "transition", date, x, u))
+        check_scenarios(problem)
+    for name in system.dynamics.function_names + system.running_names:
+        check_gradient(system.call.labels[name], partial(system.probe, name, date, x), u, u.roll(1, 0))
+    moved = system.dynamics.step(date, x, u, system.dynamics.some_noise(len(x)))
+    for name in system.terminal_names:
+        check_gradient(system.call.labels[name], partial(system.call, name), x, moved.roll(1, 0))
+
+
+def check_pure(transition: Callable[[], Tensor]) -> None:
+    """A rare draw may leave the answer as it was, but it still moves the generator that it came from."""
+
+    def generators() -> object:
+        return torch.get_rng_state().tolist(), repr(np.random.get_state()[1:]), random.getstate()
+
+    before, first = generators(), transition().clone()
+    if not torch.allclose(first, transition(), rtol=1e-5, equal_nan=True) or generators() != before:
+        raise ProblemError(
+            "transition draws random numbers of its own, which no look-ahead or check can repeat; draw them "
+            "in noise=Sampled(draw), and take them from z"
+        )
+
+
+def check_scenarios(problem: Problem) -> None:
+    """Only the calibration's share of the paths can show where a limit lies."""
+    if not isinstance(problem.noise, Scenarios):
+        return
+    first, last = SCENARIO_SHARES["calibration"]
+    needs = {"to train, calibrate and test on separate paths": FEWEST_SCENARIOS}
+    for limit in problem.constraints.values():
+        if isinstance(limit, CVaR):
+            needs[f"to see the tail of the {limit}"] = round(
+                FEWEST_IN_TAIL / (1 - limit.level) / (last - first)
+            )
+    reason = max(needs, key=needs.__getitem__)
+    if (count := len(problem.noise.paths)) < needs[reason]:
+        raise ProblemError(
+            f"the Scenarios hold {count:,} paths, and it takes {needs[reason]:,} {reason}; give more paths, "
+            "or resample their steps with Empirical"
+        )
 
 
 def probe_points(system: System) -> tuple[Tensor, Tensor, Tensor]:
     """Dates, starts and controls that depend on the problem alone."""
-    controls = system.problem.controls.sample(PROBES, torch.Generator("cpu").manual_seed(0))
+    controls = system.problem.control_set.sample(PROBES, torch.Generator("cpu").manual_seed(0))
     dates = torch.linspace(0, system.steps - 1, PROBES, dtype=REAL, device=system.device).round()
     starts = draw_starts(system.problem, PROBES, seed=0)
     return dates, starts.to(system.device, REAL), controls.to(system.device, REAL)

@@ -7,20 +7,24 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws, Shocks
 from socc_models.dynamics.functions import REAL, Functions, draw_starts
 from socc_models.dynamics.quadrature import diffuse, has_main_direction, quadrature_nodes, stencil
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.shocks import NormalShocks
 from socc_models.problem.statement import check_size
 
 
 class Diffusion:
     function_names: tuple[str, ...] = ("drift", "diffusion")
+    remembers = False
 
     def __init__(self, call: Functions, u: Tensor) -> None:
         """`u` is any admissible control."""
         self.call, self.dt = call, call.problem.dt
         x = draw_starts(call.problem, 7, seed=0).to(call.device, REAL)
-        self.noises = call.noises = call("diffusion", x[:, 0] * 0, x, u.repeat(len(x), 1)).shape[-1]
+        sigma = call("diffusion", x[:, 0] * 0, x, u.repeat(len(x), 1))
+        self.noises = call.noises = sigma.shape[-1]
+        self.numbers = sigma[0].numel() if sigma.dim() == 3 else 0
         check_size("noises", self.noises)
 
     def moments(self, date: Tensor, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,26 +32,40 @@ class Diffusion:
         t = self.call.clock(date)
         return x.add(self.call("drift", t, x, u), alpha=self.dt), self.call("diffusion", t, x, u)
 
-    def noise(self, draws: Draws, n: int, antithetic: bool) -> Iterator[Tensor]:
-        while True:
-            if antithetic:
-                half = draws.increments((n + 1) // 2)
-                yield torch.stack([half, -half], 1).flatten(0, 1)[:n]
-            else:
-                yield draws.increments(n)
+    def some_noise(self, n: int) -> Tensor:
+        return torch.full((n, self.noises), self.dt**0.5, dtype=REAL, device=self.call.device)
+
+    def shocks(self, paths: Tensor) -> Shocks:
+        return NormalShocks(paths)
+
+    def noise(self, draws: Draws, n: int, antithetic: bool, wildness: Tensor | None) -> Iterator[Tensor]:
+        return draws.shocks.along(draws, n, antithetic, wildness)
 
     def step(self, date: Tensor, x: Tensor, u: Tensor, noise: Tensor) -> Tensor:
         mean, sigma = self.moments(date, x, u)
         return mean + diffuse(sigma, noise)
 
     def nodes(
-        self, date: Tensor, x: Tensor, u: Tensor, draws: Draws, strata: int, ruler: Tensor | None
+        self,
+        date: Tensor,
+        x: Tensor,
+        u: Tensor,
+        draws: Draws,
+        strata: int,
+        ruler: Tensor | None,
+        own: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         return quadrature_nodes(*self.moments(date, x, u), self.dt, ruler, draws, strata)
 
     def is_lopsided(self, date: Tensor, x: Tensor, u: Tensor, ruler: Tensor) -> bool:
-        """Whether one direction carries most of the noise at these points."""
         return has_main_direction(self.moments(date, x, u)[1] / ruler[:, None])
+
+    def reach(self, date: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        """(d,): about how far each state would move by the horizon, at the pace that it has here."""
+        t, horizon = self.call.clock(date), self.call.problem.horizon
+        drift, sigma = (self.call(name, t, x, u).double() for name in self.function_names)
+        variance = sigma.square().sum(-1).view(-1, x.shape[1]).mean(0)
+        return drift.abs().mean(0) * horizon + (variance * horizon).sqrt()
 
     @torch.enable_grad()
     def integrand(self, later: Callable[[Tensor], Tensor], date: Tensor, x: Tensor, u: Tensor) -> Tensor:

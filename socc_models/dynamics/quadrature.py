@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.functions import REAL
-from socc_models.dynamics.samples import Draws
 
 RULES, STENCIL = 4096, 16
 DOMINANT = 0.7  # the share of the noise's variance from which one direction counts as most of it
@@ -66,25 +66,37 @@ def quadrature_nodes(
     """
     if sigma.shape[-1] > 1 and sigma.shape[-2] == 1:  # one state feels many noises as one
         sigma = sigma.norm(dim=-1, keepdim=True)
-    n, noises, share = len(mean), sigma.shape[-1], RULES // strata
+    noises = sigma.shape[-1]
+    main = None if ruler is None or noises == 1 else main_direction(sigma / ruler[:, None])
+    half, weights = normal_nodes(len(mean), noises, main, draws, strata)
+    if noises == 1:
+        return torch.addcmul(mean, sigma[..., 0], torch.cat([half, -half]), value=dt**0.5), weights
+    shocks = diffuse(sigma, half)
+    return torch.cat([mean.add(shocks, alpha=side * dt**0.5) for side in (1, -1)]), weights
+
+
+def normal_nodes(
+    n: int, noises: int, main: Tensor | None, draws: Draws, strata: int
+) -> tuple[Tensor, Tensor]:
+    """Standard normal nodes (2 strata, n, m), and the weights (4 strata, n) of those and of their opposites.
+
+    `main` holds unit vectors along which the rule for one dimension is used.
+    """
+    share = RULES // strata
     picks = draws.integers(share, n)
     if strata > 1:
-        picks = (picks + share * torch.arange(strata, device=mean.device)[:, None]).flatten()
-    table = rules(noises if ruler is None else 1, mean.device)
+        picks = (picks + share * torch.arange(strata, device=draws.device)[:, None]).flatten()
+    table = rules(noises if main is None else 1, draws.device)
     nodes, weights = table.index_select(1, picks).view(2, 4 * strata, n)
-    nodes, weights = nodes[..., None], weights / strata if strata > 1 else weights
+    nodes, weights = nodes[: 2 * strata, :, None], weights / strata if strata > 1 else weights
     if noises == 1:
-        return torch.addcmul(mean, sigma[..., 0], nodes, value=dt**0.5), weights
-    nodes, free = nodes[: 2 * strata], draws.normal(2 * strata, n, noises)
-    if ruler is None:
-        inner, outer = free.chunk(2)
-        outer -= inner * ((inner * outer).sum(-1) / (inner * inner).sum(-1).clamp(min=1e-20))[..., None]
-        noise = nodes * normalize(free, dim=-1)
-    else:
-        main = main_direction(sigma / ruler[:, None])
-        noise = free.addcmul(nodes - (free * main).sum(-1, keepdim=True), main)
-    shocks = diffuse(sigma, noise)
-    return torch.cat([mean.add(shocks, alpha=side * dt**0.5) for side in (1, -1)]), weights
+        return nodes, weights
+    free = draws.normal(2 * strata, n, noises)
+    if main is not None:
+        return free.addcmul(nodes - (free * main).sum(-1, keepdim=True), main), weights
+    inner, outer = free.chunk(2)
+    outer -= inner * ((inner * outer).sum(-1) / (inner * inner).sum(-1).clamp(min=1e-20))[..., None]
+    return nodes * normalize(free, dim=-1), weights
 
 
 def main_direction(sigma: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.law import Law
-from socc_models.dynamics.samples import Draws
-from socc_models.dynamics.system import System
+from socc_models.dynamics.system import System, lone
 
 Act = Callable[[Tensor, Tensor], Tensor]  # (date, x) -> u
 
@@ -35,7 +35,7 @@ def rollout(
     law: Law | None = None,
     copies: int = 1,
     antithetic: bool = False,
-    noise_scale: Tensor | None = None,
+    wildness: Tensor | None = None,
     differentiable: bool = False,
     strict: bool = True,
 ) -> Iterator[Step]:
@@ -46,16 +46,15 @@ def rollout(
     """
     law = law or system.dynamics
     for index, noise in zip(
-        range(system.steps), law.noise(draws, len(x) // copies, antithetic), strict=False
+        range(system.steps), law.noise(draws, len(x) // copies, antithetic, wildness), strict=False
     ):
         noise = noise.repeat(copies, 1) if copies > 1 else noise
-        noise = noise if noise_scale is None else noise_scale * noise
         with torch.set_grad_enabled(differentiable):
             date = x.new_full((len(x),), index)
             u = act(date, x)
             after = system.carry(law.step(date, system.shown(x), u, noise), x)
         if strict and not after.sum().isfinite():
-            system.blame(date, x, u)
+            system.blame(date, x, u, noise)
         yield Step(index, date, x, u, noise, after)
         x = after
 
@@ -70,12 +69,17 @@ class Paths:
     """(n, N, k)"""
     reward: Tensor
     """(n,), F + sum f dt"""
-    cost: Tensor
-    """(n,), G + sum g dt"""
+    costs: dict[str, Tensor]
+    """Each limit's G + sum g dt, (n,)."""
+
+    @property
+    def cost(self) -> Tensor:
+        """That of a lone limit."""
+        return lone(self.costs, "costs")
 
 
 def earned(system: System, step: Step) -> Tensor:
-    """The (n, 2) reward and cost of one step; the last step's include F and G."""
+    """The (n, 1 + K) reward and costs of one step; the last step's include F and G."""
     gain = system.running(step.date, step.x, step.u)
     if not gain.sum().isfinite():
         system.blame(step.date, step.x, step.u)
@@ -87,16 +91,16 @@ def earned(system: System, step: Step) -> Tensor:
 
 
 def accrue(system: System, steps: Iterable[Step]) -> tuple[Tensor, Tensor]:
-    """The sums of (f, g) dt along paths, (n, 2) in float64, and the final states. Nothing is checked."""
+    """The sums of (f, g) dt along paths, (n, 1 + K) in float64, and the final states. Nothing is checked."""
     total: Tensor | float = 0.0
     for step in steps:
         if system.has_running:
             total = total + system.running(step.date, step.x, step.u).double()
-    return total + step.after.new_zeros(len(step.after), 2, dtype=torch.float64), step.after
+    return total + step.after.new_zeros(len(step.after), system.columns, dtype=torch.float64), step.after
 
 
 def totals(system: System, steps: Iterable[Step]) -> Tensor:
-    """The reward and cost of each path, (n, 2) in float64."""
+    """The reward and costs of each path, (n, 1 + K) in float64."""
     total: Tensor | float = 0.0
     for step in steps:
         if system.has_running or step.index == system.steps - 1:
@@ -110,7 +114,8 @@ def record(system: System, act: Act, x: Tensor, draws: Draws) -> Paths:
     times = system.clock(torch.arange(system.steps + 1, device=x.device))
     states = torch.stack([x, *(step.after for step in steps)], 1)
     controls = torch.stack([step.u for step in steps], 1)
-    return Paths(times, system.shown(states), controls, *totals(system, steps).to(x).unbind(1))
+    reward, *costs = totals(system, steps).to(x).unbind(1)
+    return Paths(times, system.shown(states), controls, reward, system.named(costs))
 
 
 def in_chunks(function: Callable[..., Tensor], *rows: Tensor, size: int = 1024) -> Tensor:

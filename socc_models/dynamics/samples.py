@@ -1,21 +1,21 @@
-"""Starts and Brownian increments, in separate sets for training, calibration and testing."""
+"""Starts and paths of noise, in separate sets for training, calibration and testing."""
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from socc_models.dynamics.functions import REAL, draw_starts
+from socc_models.dynamics.functions import draw_starts
+from socc_models.dynamics.latin_hypercube import draw_in_blocks
+from socc_models.problem.noise import Empirical, Sampled, Scenarios
 from socc_models.problem.statement import Problem
 
-MOST_NUMBERS = 2**22  # increments in one set: 16 MB
+MOST_NUMBERS = 2**22  # of noise in one set: 16 MB
 MOST_PATHS, FEWEST_PATHS = 2**14, 16
-MOST_REPAIRINGS = 1  # uses of each signed increment, on average, in one estimate
+SCENARIO_SHARES = {"training": (0.0, 0.5), "calibration": (0.5, 0.8), "test": (0.8, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class PathSet:
     starts: NDArray[np.float64]
     """(n, d)"""
     increments: NDArray[np.float32]
-    """(n, N, m), of variance dt"""
+    """(n, N, m): Brownian increments of variance dt, or the z of a transition."""
 
 
 @dataclass(frozen=True)
@@ -39,70 +39,42 @@ def derive_seed(seed: int, purpose: str) -> int:
 
 
 def draw_samples(problem: Problem, noises: int, seed: int) -> Samples:
-    return Samples(
-        *(draw_set(problem, noises, derive_seed(seed, use)) for use in ("training", "calibration", "test"))
-    )
+    def one_set(use: str) -> PathSet:
+        own = derive_seed(seed, use)
+        if isinstance(problem.noise, Scenarios):
+            paths = share_of_scenarios(problem.noise, use, seed)
+        else:
+            paths = draw_noise(problem, noises, own)
+        return PathSet(draw_starts(problem, len(paths), own).numpy(), paths.astype(np.float32))
+
+    return Samples(*map(one_set, SCENARIO_SHARES))
 
 
-def draw_set(problem: Problem, noises: int, seed: int) -> PathSet:
+def share_of_scenarios(scenarios: Scenarios, use: str, seed: int) -> NDArray[np.float64]:
+    """At random, since a generator may write its paths in order of their outcome."""
+    count = len(scenarios.paths)
+    first, last = (round(share * count) for share in SCENARIO_SHARES[use])
+    return scenarios.paths.numpy()[np.random.default_rng(seed).permutation(count)[first:last]]
+
+
+def draw_noise(problem: Problem, noises: int, seed: int) -> NDArray[np.float64]:
     paths = min(max(MOST_NUMBERS // (problem.steps * noises), FEWEST_PATHS), MOST_PATHS)
-    normals = np.random.default_rng(seed).standard_normal((paths * problem.steps, noises))
-    # Every path re-uses these rows, so their sampling error in covariance would not average out.
-    whitening = np.linalg.inv(np.linalg.cholesky(normals.T @ normals / len(normals) / problem.dt))
-    increments = (normals @ whitening.T).astype(np.float32).reshape(paths, problem.steps, noises)
-    return PathSet(draw_starts(problem, paths, seed).numpy(), increments)
+    law, random, count = problem.noise, np.random.default_rng(seed), paths * problem.steps
+    if isinstance(law, Sampled):
+        rows = draw_in_blocks(law, count, noises, seed).numpy()
+    elif isinstance(law, Empirical):
+        weights = torch.ones(len(law.rows)) if law.weights is None else law.weights
+        rows = random.choice(law.rows.numpy(), count, p=(weights.double() / weights.sum()).numpy())
+    else:
+        normals, variance = random.standard_normal((count, noises)), 1.0 if law else problem.dt
+        # Every path re-uses these rows, so their sampling error in covariance would not average out.
+        rows = normals @ np.linalg.inv(np.linalg.cholesky(normals.T @ normals / count / variance)).T
+    return rows.reshape(paths, problem.steps, noises)
 
 
 def with_enough_starts(problem: Problem, paths: PathSet, seed: int) -> PathSet:
     """A set of long paths holds few, and their starts alone would not cover `initial`."""
-    if len(paths.starts) == MOST_PATHS:
+    if len(paths.starts) >= MOST_PATHS:
         return paths
     more = draw_starts(problem, MOST_PATHS - len(paths.starts), derive_seed(seed, "starts"))
     return PathSet(np.concatenate([paths.starts, more.numpy()]), paths.increments)
-
-
-class Draws:
-    """A seeded stream of paths from one set: its increments, re-paired at random, of either sign."""
-
-    def __init__(self, paths: PathSet, device: torch.device) -> None:
-        self.generator = torch.Generator(device)
-        self.device = device
-        self._starts = torch.tensor(paths.starts, dtype=REAL, device=device)
-        increments = torch.tensor(paths.increments, dtype=REAL, device=device).flatten(0, 1)
-        self._increments = torch.cat([increments, -increments])
-        self._fresh_spread: Tensor | None = None
-
-    def seeded(self, seed: int, purpose: str) -> Draws:
-        self.generator.manual_seed(derive_seed(seed, purpose))
-        return self
-
-    def fork(self, seed: int, purpose: str) -> Draws:
-        """Another stream of the same set, which leaves this one where it is."""
-        other = copy(self)
-        other.generator = torch.Generator(self.device)
-        return other.seeded(seed, purpose)
-
-    def enough_for(self, increments: int) -> Draws:
-        """New normals, if so many re-pairings would know the stored set better than it knows the law."""
-        if increments <= MOST_REPAIRINGS * len(self._increments):
-            return self
-        other = copy(self)
-        other._fresh_spread = self._increments.square().mean(0).sqrt()
-        return other
-
-    def starts(self, n: int) -> Tensor:
-        return self._starts[self.integers(len(self._starts), n)]
-
-    def increments(self, n: int) -> Tensor:
-        if self._fresh_spread is not None:
-            return self._fresh_spread * self.normal(n, len(self._fresh_spread))
-        return self._increments.index_select(0, self.integers(len(self._increments), n))
-
-    def integers(self, below: int, n: int) -> Tensor:
-        return torch.randint(below, (n,), generator=self.generator, device=self.device)
-
-    def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, dtype=REAL, device=self.device)
-
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, dtype=REAL, device=self.device)

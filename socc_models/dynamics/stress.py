@@ -9,8 +9,8 @@ from itertools import repeat
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.functions import REAL, Functions
-from socc_models.dynamics.samples import Draws
 from socc_models.errors import ProblemError
 
 
@@ -20,7 +20,7 @@ class Stress:
     name: str
     generator: torch.Generator
 
-    def noise(self, draws: Draws, n: int, antithetic: bool) -> Iterator[Tensor]:
+    def noise(self, draws: Draws, n: int, antithetic: bool, wildness: Tensor | None) -> Iterator[Tensor]:
         """Empty, since the user's transition draws its own."""
         return repeat(draws.uniform(n, 0))
 

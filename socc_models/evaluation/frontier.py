@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.estimate import Estimate
 from socc_models.dynamics.functions import REAL
-from socc_models.dynamics.samples import Draws
 from socc_models.dynamics.system import COST, REWARD
 from socc_models.evaluation.trial import Array, Trial, as_array
 from socc_models.solution.calibration import ROUNDING, SURE

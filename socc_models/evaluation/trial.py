@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.functions import draw_starts
 from socc_models.dynamics.rollout import in_chunks, rollout
-from socc_models.dynamics.samples import Draws
 from socc_models.networks.constant_controls import ConstantSearch
 from socc_models.problem.sets import Box
 from socc_models.settings import EvaluationSettings

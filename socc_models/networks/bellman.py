@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from socc_models.dynamics.discontinuities import with_smoothed_slope
-from socc_models.dynamics.functions import RUNNING
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.rollout import Act, earned, rollout
-from socc_models.dynamics.samples import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.critic import Critic
 from socc_models.networks.features import Moment
@@ -22,7 +21,7 @@ CONTROL_SMOOTHING = 0.1  # spreads of a control over which a jump in f or g is g
 
 class Ahead(NamedTuple):
     total: Tensor
-    """(2, n): an unbiased estimate of (f, g) dt + E[critic(t + dt, X')]."""
+    """(1 + K, n): an unbiased estimate of (f, g) dt + E[critic(t + dt, X')]."""
     running: Tensor | None
     """Its first term, if the problem has one."""
 
@@ -37,11 +36,12 @@ def look_ahead(
     draws: Draws,
     strata: int | None = None,
     later: Moment | None = None,
+    own: Tensor | None = None,
 ) -> Ahead:
-    """It is differentiable in u. `later` saves encoding the next date again."""
+    """It is differentiable in u. `later` saves encoding the next date again; `own` is for `nodes`."""
     scales, encode = critic.scales, critic.encode
     strata = strata or (JUMP_STRATA if scales.payoff_jumps else 1)
-    points, weights = system.nodes(date, x, u, draws, strata, scales.noise_ruler)
+    points, weights = system.nodes(date, x, u, draws, strata, scales.noise_ruler, own)
     if critic.smooth:
         values = critic(system, date + 1, points, alpha).movedim(-1, 0)
     else:
@@ -55,7 +55,7 @@ def look_ahead(
         with_smoothed_slope(partial(system.rate, name, date, x), u, width)
         if name in scales.discontinuous and not scales.levels.numel()
         else system.rate(name, date, x, u)
-        for name in RUNNING
+        for name in system.running_names
     ]
     running = torch.stack(rates) * system.dt
     return Ahead(expected + running, running)
@@ -63,17 +63,19 @@ def look_ahead(
 
 @torch.no_grad()
 def outcomes(system: System, critic: Critic, act: Act, x: Tensor, alpha: Tensor, draws: Draws) -> Tensor:
-    """A policy's (reward, cost) on a path from each start, (n, 2, 2): with a control variate, then plain.
+    """A policy's reward and costs on a path from each start, (n, 2, 1 + K): adjusted, then plain.
 
     The first is the critic at the start plus its residuals along the path. Their mean is exactly the critic's
     error, so a poor critic adds noise but no bias.
     """
-    adjusted, plain = x.new_zeros(2, len(x), 2, dtype=torch.float64)
+    adjusted, plain = x.new_zeros(2, len(x), system.columns, dtype=torch.float64)
     for step in rollout(system, act, x, draws):
         # Kinks and jumps are sharpest in the last steps.
         strata = (4, 2, 1)[min(system.steps - 1 - step.index, 2)] * (2 if critic.scales.payoff_jumps else 1)
         plain += earned(system, step)
-        adjusted += look_ahead(system, critic, step.date, step.x, step.u, alpha, draws, strata).total.T
+        adjusted += look_ahead(
+            system, critic, step.date, step.x, step.u, alpha, draws, strata, own=step.noise
+        ).total.T
         if step.index:
             adjusted -= critic(system, step.date, step.x, alpha)
         if not adjusted.sum().isfinite():

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.rollout import Act, accrue, rollout
-from socc_models.dynamics.samples import Draws
-from socc_models.dynamics.system import COST, REWARD, System
+from socc_models.dynamics.system import COSTS, REWARD, System
 from socc_models.networks.features import Encoder
 from socc_models.networks.scales import Scales
 
@@ -38,7 +39,7 @@ class ConstantSearch:
     draws: Draws
 
     def run(self, act: Act, x: Tensor, copies: int, draws: Draws, differentiable: bool = False) -> Tensor:
-        """(copies, s n, 2): the reward, and terms whose mean is the limit's figure. NaN where paths blow up.
+        """(copies, s n, 1 + K): the reward, and terms whose means are the limits' figures; or NaN.
 
         x holds, for each copy, n full states at each start.
         """
@@ -46,11 +47,11 @@ class ConstantSearch:
         steps = rollout(system, act, x, draws, copies=copies, differentiable=differentiable, strict=False)
         running, final = accrue(system, steps)
         final = system.tightened(final.view(copies * len(self.starts), -1, system.states)).flatten(0, 1)
-        return (running + Encoder(self.scales).payoff(system, final).T).view(copies, -1, 2)
+        return (running + Encoder(self.scales).payoff(system, final).T).view(copies, -1, system.columns)
 
     def hold(self, controls: Tensor, n: int, draws: Draws | None = None) -> Tensor:
         """`run`, for each control. Without `draws`, every call meets the same paths."""
-        x = torch.nn.functional.pad(self.starts, (0, self.system.thresholds)).repeat_interleave(n, 0)
+        x = pad(self.starts, (0, self.system.thresholds)).repeat_interleave(n, 0)
 
         def some(few: Tensor) -> Tensor:
             u, stream = few.repeat_interleave(len(x), 0), draws or self.common_paths(n)
@@ -64,11 +65,7 @@ class ConstantSearch:
 
     @property
     def numbers_per_step(self) -> int:
-        system = self.system
-        sigma = system.diffusion.moments(self.starts[:1, 0] * 0, self.starts[:1], system.controls.home[None])[
-            1
-        ]
-        return system.states + system.controls.size + (sigma.numel() if sigma.dim() == 3 else 0)
+        return self.system.states + self.system.controls.size + self.system.dynamics.numbers
 
     def obvious(self, guess: Tensor) -> Tensor:
         """The guesses (g, k), the neutral control, corners, levels, and a few controls at random."""
@@ -78,10 +75,9 @@ class ConstantSearch:
         levels = scales.levels.T.where(scales.levels.T.isfinite(), scales.control_mean)
         corners = controls.corners()
         if len(corners) > MOST_CORNERS:  # a glance picks the richest and the cheapest
-            merits = self.hold(corners, 16).mean(1) * corners.new_tensor([1, -1])
-            corners = corners[
-                merits.nan_to_num(-math.inf, -math.inf).topk(MOST_CORNERS // 2, 0).indices.unique()
-            ]
+            merits = self.hold(corners, 16).mean(1) * corners.new_tensor([1] + [-1] * scales.limits)
+            best = merits.nan_to_num(-math.inf, -math.inf).topk(MOST_CORNERS // self.system.columns, 0)
+            corners = corners[best.indices.unique()]
         return torch.cat([guess, controls.home[None], corners, levels, scattered])
 
     def climb(self, u: Tensor, alpha_at: Callable[[Tensor], Tensor]) -> Tensor:
@@ -93,7 +89,7 @@ class ConstantSearch:
 
         def merit(tried: Tensor) -> Tensor:
             means = self.hold(tried, n, self.draws).mean(1)
-            return (means * self.scales.weights(alpha_at(means[:, COST].detach().to(u)))).sum(1)
+            return (means * self.scales.weights(alpha_at(means[:, COSTS].detach().to(u)))).sum(1)
 
         momentum = torch.zeros_like(u)
         for done in range(CLIMBS):
@@ -113,34 +109,39 @@ class ConstantSearch:
         return best_of(torch.cat([first, self.climb(first, lambda cost: alpha)]))
 
     def within_budget(
-        self, guess: Tensor, alpha: float, budget: float, score: Callable[[Tensor], Tensor]
+        self, guess: Tensor, alpha: Tensor, budgets: Tensor, score: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """(3, k): a richer control beyond the budget, the best within it, and the one of least cost.
 
         Where there is no such control, the next in that list stands in. `score` maps controls to their mean
-        reward and cost, (c, 2), always on the same paths. `alpha` is about the slope of the frontier there.
+        reward and costs, (c, 1 + K), always on the same paths. `alpha` is about the frontier's slope there.
+        With several limits, a control's cost is its greatest overspend.
         """
-        leanings = guess.new_tensor(LEANINGS) + guess.new_tensor(alpha).logit(eps=0.1)
+        shares = torch.cat([1 - alpha.sum(0, keepdim=True), alpha]).clamp(min=0.1).log()
+        leanings, spans = (
+            guess.new_tensor(LEANINGS)[:, None] + shares[COSTS] - shares[REWARD],
+            self.scales.span[COSTS],
+        )
         overspend = torch.zeros_like(leanings)
 
         def alpha_at(cost: Tensor) -> Tensor:
             """A multiplier that rises with the overspend holds a control even on a straight frontier."""
-            overspend.lerp_(((cost - budget) / self.scales.span[COST]).nan_to_num(1).clamp(-3, 3), 0.5)
-            return (leanings + STIFFNESS * overspend).sigmoid()
+            overspend.lerp_(((cost - budgets) / spans).to(cost).nan_to_num(1).clamp(-3, 3), 0.5)
+            return pad(leanings + STIFFNESS * overspend, (1, 0)).softmax(1)[:, COSTS]
 
         tried = torch.cat([self.obvious(guess), self.climb(guess[:1].repeat(len(LEANINGS), 1), alpha_at)])
         scores = score(tried)
         for rounds_left in reversed(range(REFINEMENTS + 1)):
             broken = ~scores.isfinite().all(1)
             reward = scores[:, REWARD].masked_fill(broken, -math.inf)
-            cost = scores[:, COST].masked_fill(broken, math.inf)
-            best = other = reward.masked_fill(cost > max(budget, float(cost.min())), -math.inf).argmax()
+            cost = ((scores[:, COSTS] - budgets) / spans).amax(1).masked_fill(broken, math.inf)
+            best = other = reward.masked_fill(cost > max(0, float(cost.min())), -math.inf).argmax()
             richer = reward > reward[best]
-            if cost[best] > budget or not richer.any():
+            if cost[best] > 0 or not richer.any():
                 break
             # The richer control whose chord from the best crosses the budget highest.
             other = ((reward - reward[best]) / (cost - cost[best])).masked_fill(~richer, -math.inf).argmax()
-            crossing = max(float((budget - cost[best]) / (cost[other] - cost[best])), 0)
+            crossing = max(float(-cost[best] / (cost[other] - cost[best])), 0)
             shares = tried.new_tensor([0.98 * crossing, 0.6 * crossing, crossing + 0.25 * (1 - crossing)])
             between = self.system.controls.project(tried[best].lerp(tried[other], shares[:, None]))
             found = score(between)

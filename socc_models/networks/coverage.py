@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.rollout import Step
-from socc_models.dynamics.samples import Draws
 from socc_models.dynamics.system import System
 
 MOST_BLOCKS, BALLS = 32, 48

@@ -14,12 +14,11 @@ import torch
 from torch import Tensor
 
 from socc_models.dynamics.discontinuities import with_smoothed_slope
-from socc_models.dynamics.functions import TERMINAL
 from socc_models.dynamics.system import System
 from socc_models.networks.scales import Scales
 
 WAVES = 6  # cosines of the date
-CONTEXT = 3 + WAVES  # with the time left, its root and alpha
+CONTEXT = 3 + WAVES  # with the time left, its root and the sum of alpha
 MOST_EMBEDDED = 256  # dates that have a learned vector of their own; beyond that, neighbours share one
 SATURATION = 6.0  # spreads at which the hidden layers stop telling far states apart
 # A jump's slope is smoothed over a share of the scatter of the points, but at least a share of the spread.
@@ -49,7 +48,7 @@ class Moment(NamedTuple):
     """A date and an alpha."""
 
     context: Tensor
-    """(CONTEXT + calendar, ...)"""
+    """(CONTEXT + calendar + detail of alpha, ...)"""
     root: Tensor
     """(...), the square root of the share of the horizon still to go."""
     row: Tensor
@@ -60,11 +59,11 @@ class Moment(NamedTuple):
 
 class Features(NamedTuple):
     inputs: Tensor
-    """(context + margins + d + 3, ...), for the hidden layers."""
+    """(context + margins + d + 2 + K, ...), for the hidden layers."""
     standard: Tensor
-    """(state_terms + 3, ...): the sigmoid basis, the standardised state, 1, and the standardised F and G."""
+    """(state_terms + 2 + K, ...): the sigmoid basis, and the standardised state, 1, F and each G."""
     payoff: Tensor
-    """(2, ...): F and G at the forecast final state; 0 where they are undefined before the horizon."""
+    """(1 + K, ...): F and G at the forecast final state; 0 where they are undefined before the horizon."""
     root: Tensor
     row: Tensor
 
@@ -74,7 +73,7 @@ class Encoder:
         """Unless `dated`, it sees only what is smooth in the date and the state."""
         self.scales, states, like = scales, len(scales.state_mean), scales.span
         self.calendar = scales.calendar.T.contiguous()[: None if dated else 0]
-        self.context_size = CONTEXT + len(self.calendar)
+        self.context_size = CONTEXT + len(self.calendar) + 2 * scales.limits * (scales.limits > 1)
         self.embedded = min(len(scales.calendar), MOST_EMBEDDED) if len(self.calendar) else 0
         self.forecast = scales.forecast.movedim(0, -1).contiguous()[: None if dated else 0]
         self.margins = len(scales.margin_unit) if dated else 0
@@ -85,13 +84,13 @@ class Encoder:
 
         self.waves = math.pi * like.new_tensor(range(2, WAVES + 2))[:, None]
         # The time left, its root and alpha, each stretched to about [-2, 2].
-        reach = 4 / (1 - scales.floor)
+        reach = 4 / (1 - sum(scales.floor))
         self.offset, self.stretch = like.new_tensor([[-1.5, -2, reach - 2], [3, 3, -reach]])[..., None]
         self.mean = torch.cat([scales.state_mean, like.new_zeros(1), scales.payoff_mean])[:, None]
         self.spread = torch.cat([scales.state_spread, like.new_ones(1), scales.payoff_spread])[:, None]
         # A lone state needs fine detail; with many, the optimiser's noise adds up, so each counts less.
         each = (1 + 2 / states) * states**-0.75
-        gain = SATURATION * like.new_tensor([each] * states + [max(each, 1), 1, 1])[:, None]
+        gain = SATURATION * like.new_tensor([each] * states + [max(each, 1)] + [1] * len(like))[:, None]
         self.lowest, self.height, self.steepness = -gain, 2 * gain, like.new_tensor(2 / SATURATION)
         # Evenly spaced within two spreads of the mean, and each about as wide as that spacing.
         count = sigmoids_for(states)
@@ -102,21 +101,24 @@ class Encoder:
         forecast = (
             self.forecast[..., date.long()] if self.forecast.numel() else date.new_zeros(0, 0, *date.shape)
         )
-        date, alpha = torch.broadcast_tensors(date, alpha)
+        date, weight = torch.broadcast_tensors(date, alpha.sum(-1))
         left = (steps - date) / steps
         root, row = left.sqrt(), date
-        lines = torch.addcmul(self.offset, self.stretch, torch.stack([left, root, alpha]).view(3, -1))
+        lines = torch.addcmul(self.offset, self.stretch, torch.stack([left, root, weight]).view(3, -1))
         parts = [lines, (self.waves * left.flatten()).cos()]
         if self.embedded:
             parts.append(self.calendar.index_select(1, date.flatten().long()))
             row = date.long() * self.embedded // (steps + 1)
+        if self.scales.limits > 1:  # the roots resolve small weights, which often do most of the work
+            each = alpha.expand(*left.shape, -1).reshape(-1, self.scales.limits).T
+            parts += [3 * each - 1, 3 * each.sqrt() - 1.5]
         return Moment(torch.cat(parts).view(self.context_size, *left.shape), root, row, forecast)
 
     def payoff(self, system: System, x: Tensor, smoothing: float = SMOOTHING) -> Tensor:
-        """(F, G), (2, ...). A jump's slope is smoothed over a share of the scatter along x's first axis."""
+        """(F, G), (1 + K, ...). A jump is smoothed over a share of the scatter along x's first axis."""
         flat = x.reshape(-1, x.shape[-1])
         jumping = set(self.scales.discontinuous if x.requires_grad and smoothing else ()).intersection(
-            TERMINAL
+            system.terminal_names
         )
         if jumping:
             scatter = (x - x.mean(0)).detach().square().mean(0).sqrt()  # torch's std is slow along this axis
@@ -125,9 +127,9 @@ class Encoder:
             with_smoothed_slope(partial(system.final, name), flat, width.expand_as(x).reshape_as(flat))
             if name in jumping
             else system.final(name, flat)
-            for name in TERMINAL
+            for name in system.terminal_names
         ]
-        return torch.stack(columns).view(2, *x.shape[:-1])
+        return torch.stack(columns).view(len(columns), *x.shape[:-1])
 
     def features(
         self,
@@ -144,7 +146,7 @@ class Encoder:
             x = x.expand_as(ahead)
         payoff = self.payoff(system, ahead, smoothing) if payoff is None else payoff
         own = (1,) * (len(shape) + 1 - x.dim()) + x.shape[:-1]
-        payoff = payoff.view(2, *own)
+        payoff = payoff.view(len(payoff), *own)
         finite = payoff.nan_to_num(0, 0, 0)  # F and G need only be defined where paths end
         columns = x.reshape(-1, x.shape[-1]).T
         raw = torch.cat([columns, columns.new_ones(1, columns.shape[1]), finite.flatten(1)])
@@ -157,10 +159,7 @@ class Encoder:
         )
         parts = [context, squashed.view(len(raw), *own)]
         if self.margins:
-            flat = ahead.reshape(-1, x.shape[-1])
-            margin = system.constraint.margin(
-                system.call("cost", system.shown(flat)), flat[:, system.visible :]
-            )
+            margin = system.margins(ahead.reshape(-1, x.shape[-1]))
             # Fine near 0, where the bound has its kink, and coarse far from it.
             parts.insert(
                 1, (margin / self.scales.margin_unit).nan_to_num(0, 0, 0).asinh().T.reshape(-1, *own) / 2

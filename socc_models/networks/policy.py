@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.features import Encoder, Features, state_terms
 from socc_models.networks.scales import Scales
@@ -54,16 +54,16 @@ class Policy(Trunk):
         logits = LOGIT_GAIN * logits.T.unflatten(1, (k, levels))
         return Proposal(raw, pad(logits.masked_fill(self.unavailable, -math.inf), (1, 0)))
 
-    def take(self, continuous: Tensor, options: Tensor) -> Tensor:
+    def take(self, system: System, continuous: Tensor, options: Tensor) -> Tensor:
         """The controls (n, k) for these options (n, k), where 0 is the continuous value."""
         menu = torch.cat([continuous[..., None], self.scales.levels.expand(len(options), -1, -1)], 2)
-        return menu.gather(2, options[..., None])[..., 0]
+        return menu.gather(2, options[:, system.controls.leaders, None])[..., 0]
 
     def read(self, system: System, seen: Features) -> Tensor:
         raw, logits = self.propose(seen)
         u = system.controls.project(raw)
-        return u if logits is None else self.take(u, logits.nan_to_num(-math.inf).argmax(2))
+        return u if logits is None else self.take(system, u, logits.nan_to_num(-math.inf).argmax(2))
 
     def forward(self, system: System, date: Tensor, x: Tensor, alpha: Tensor) -> Tensor:
-        """(n, k), from date (n,), x (n, d) and alpha (n,)."""
+        """(n, k), from date (n,), x (n, d) and alpha (n, K)."""
         return self.read(system, self.encode(system, date, x, alpha))

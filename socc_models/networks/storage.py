@@ -77,7 +77,7 @@ def load_network(path: str | Path, device: str | torch.device = "auto") -> Netwo
 
     scales = Scales(
         **part("scales."),
-        floor=facts["floor"],
+        floor=tuple(facts["floor"]),
         discontinuous=tuple(facts["discontinuous"]),
         lopsided=facts["lopsided"],
     )
@@ -95,7 +95,7 @@ def load_network(path: str | Path, device: str | torch.device = "auto") -> Netwo
 
 
 def migrate_format_3(tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-    """Format 3 is the special case with no levels, calendar, forecast or margin, and a box as coverage."""
+    """Format 3 is the special case of one limit, no levels, calendar, forecast or margin, and a box."""
     spread = tensors["scales.control_spread"]
     tensors["scales.exploration_spread"] = spread
     tensors["scales.levels"], tensors["scales.calendar"] = (
@@ -106,4 +106,5 @@ def migrate_format_3(tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
     if "reach" in tensors:
         tensors["coverage.box"] = tensors.pop("reach")
         tensors |= {f"coverage.{name}": spread.new_zeros(0) for name in ("whitening", "centres", "radius")}
-    facts |= {"discontinuous": facts.pop("jumps"), "last_gain": None}
+    facts |= {"discontinuous": facts.pop("jumps"), "last_gain": None, "floor": [facts["floor"]]}
+    tensors["scales.threshold_range"] = tensors["scales.threshold_range"][:, None]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.networks.features import CONTEXT, FEW_STATES, WAVES, Encoder, Features
 
 FORMS = 3  # linear maps in a policy, and quadratic forms in a critic
@@ -17,14 +17,15 @@ Weights = Mapping[str, Tensor]
 
 def new_weights(encode: Encoder, width: int, plain: int, form: tuple[int, ...], draws: Draws) -> Weights:
     """A trunk with `plain` outputs and a gate for each form. It starts as the zero function."""
-    states, series = len(encode.scales.state_mean), len(encode.calendar)
+    states, series = len(encode.scales.state_mean), encode.context_size - CONTEXT
     # The inputs in the order of Features.inputs. Those that add detail start small.
     sizes = (
         [1.0] * (CONTEXT - WAVES)
         + [0.2] * WAVES
         + [0.5] * (series + encode.margins)
         + [states**-0.25] * states
-        + [1, 0.3, 0.3]
+        + [1]
+        + [0.3] * len(encode.scales.span)
     )
     first = draws.normal(len(sizes), width)
     return {

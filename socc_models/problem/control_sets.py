@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 class ControlSet(ABC):
@@ -16,8 +20,8 @@ class ControlSet(ABC):
     """(k,): the most neutral control."""
     radius: Tensor
     """(k,): half of each coordinate's range."""
-    separable: bool
-    """Whether one coordinate can move over its range while the others stay."""
+    separable: tuple[bool, ...]
+    """For each coordinate, whether it can move over its range while the others stay."""
 
     @abstractmethod
     def project(self, raw: Tensor) -> Tensor:
@@ -33,16 +37,32 @@ class ControlSet(ABC):
 
     def units(self, spread: Tensor) -> Tensor:
         """Units near `spread`, (k,), in which the projection is still the nearest point."""
-        return spread if self.separable else spread.amax().expand_as(spread).clone()
+        return spread
+
+    @property
+    def levels(self) -> Tensor:
+        """(k, L): the options of the coordinates that belong to a Choice, and NaN for the rest."""
+        return self.home.new_zeros(self.size, 0)
+
+    @cached_property
+    def leaders(self) -> Tensor:
+        """(k,): the coordinate whose option each one follows. Only within a Choice is that another."""
+        return torch.arange(self.size, device=self.home.device)
+
+
+class CoupledControls(ControlSet):
+    """A set whose coordinates trade against one another, and so share one unit."""
+
+    def units(self, spread: Tensor) -> Tensor:
+        return spread.amax().expand_as(spread).clone()
 
 
 class BoxControls(ControlSet):
-    separable = True
     ALL_CORNERS_UP_TO = 4  # dimensions
 
     def __init__(self, low: Tensor, high: Tensor) -> None:
         self.size, self.low, self.high = len(low), low, high
-        self.radius = (high - low) / 2
+        self.radius, self.separable = (high - low) / 2, (True,) * len(low)
         self.home = self.project(torch.zeros_like(low))
 
     def project(self, raw: Tensor) -> Tensor:
@@ -62,11 +82,9 @@ class BoxControls(ControlSet):
         return self.high.where(upper, self.low)
 
 
-class SimplexControls(ControlSet):
-    separable = False
-
+class SimplexControls(CoupledControls):
     def __init__(self, size: int, device: torch.device) -> None:
-        self.size = size
+        self.size, self.separable = size, (False,) * size
         self.ranks = torch.arange(1, size + 1, dtype=torch.float32, device=device)
         self.home = torch.full_like(self.ranks, 1 / size)
         self.radius = torch.full_like(self.ranks, 0.5)
@@ -87,3 +105,78 @@ class SimplexControls(ControlSet):
 
     def corners(self) -> Tensor:
         return torch.ones_like(self.ranks).diag()
+
+
+class ChoiceControls(ControlSet):
+    def __init__(self, options: Tensor) -> None:
+        self.options, self.hull = options, BoxControls(*options.aminmax(dim=0))
+        self.size, self.radius, self.separable = self.hull.size, self.hull.radius, (False,) * self.hull.size
+        self.middle, self.unit = self.hull.low + self.radius, self.radius.where(self.radius > 0, 1)
+        self.home = self.project(self.hull.home)
+
+    def project(self, raw: Tensor) -> Tensor:
+        """The nearest option, with each coordinate measured by its range."""
+        options, point = (
+            (u - self.middle) / self.unit for u in (self.options, self.hull.project(raw.detach()))
+        )
+        distance = options.square().sum(1) - 2 * point @ options.T.to(point)
+        return self.options[distance.nan_to_num().argmin(-1)].to(raw)
+
+    def inward(self, u: Tensor, direction: Tensor) -> Tensor:
+        return self.hull.inward(u, direction)
+
+    def corners(self) -> Tensor:
+        return self.options
+
+    @property
+    def levels(self) -> Tensor:
+        return self.options.T
+
+    @cached_property
+    def leaders(self) -> Tensor:
+        return torch.zeros_like(self.home, dtype=torch.long)
+
+
+class ProductControls(ControlSet):
+    ALL_CORNERS_UP_TO = 64
+
+    def __init__(self, parts: Sequence[ControlSet]) -> None:
+        self.parts, self.sizes = parts, [part.size for part in parts]
+        self.size, self.separable = sum(self.sizes), sum((part.separable for part in parts), ())
+        self.home = torch.cat([part.home for part in parts])
+        self.radius = torch.cat([part.radius for part in parts])
+
+    def _each(self, method: Callable[[ControlSet], Callable[..., Tensor]], *tensors: Tensor) -> Tensor:
+        pieces = zip(self.parts, *(tensor.split(self.sizes, -1) for tensor in tensors), strict=True)
+        return torch.cat([method(part)(*own) for part, *own in pieces], -1)
+
+    def project(self, raw: Tensor) -> Tensor:
+        return self._each(lambda part: part.project, raw)
+
+    def inward(self, u: Tensor, direction: Tensor) -> Tensor:
+        return self._each(lambda part: part.inward, u, direction)
+
+    def units(self, spread: Tensor) -> Tensor:
+        return self._each(lambda part: part.units, spread)
+
+    def corners(self) -> Tensor:
+        """Every combination or, where there are too many, each part's corners with the others at home."""
+        own = [part.corners() for part in self.parts]
+        counts = [torch.arange(len(corners), device=self.home.device) for corners in own]
+        if math.prod(map(len, own)) <= self.ALL_CORNERS_UP_TO:
+            picks = torch.cartesian_prod(*counts).T
+            return torch.cat([corners[pick] for corners, pick in zip(own, picks, strict=True)], 1)
+        placed = torch.block_diag(*map(torch.ones_like, own)) == 1
+        alone: Tensor = torch.block_diag(*own).where(placed, self.home)
+        ends = [torch.cat([corners[end] for corners in own]) for end in (0, -1)]
+        return torch.cat([alone, torch.stack(ends)])
+
+    @property
+    def levels(self) -> Tensor:
+        own = [part.levels for part in self.parts]
+        most = max(levels.shape[1] for levels in own)
+        return torch.cat([pad(levels, (0, most - levels.shape[1]), value=math.nan) for levels in own])
+
+    @cached_property
+    def leaders(self) -> Tensor:
+        return torch.cat([part.leaders + sum(self.sizes[:i]) for i, part in enumerate(self.parts)])

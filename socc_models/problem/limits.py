@@ -1,4 +1,4 @@
-"""Risk limits in the words that users use. Pass one as a Problem's `cost`.
+"""Risk limits in the words that users use. Pass one as a Problem's `cost`, or several as its `limits`.
 
 Each watches an outcome of the final state, such as wealth: by default the first state.
 """
@@ -16,6 +16,9 @@ from torch import Tensor
 
 from socc_models.errors import ProblemError
 
+Terminal = Callable[[Tensor], Tensor]
+Running = Callable[[Tensor, Tensor, Tensor], Tensor]
+
 
 class Constraint(Protocol):
     """What a solver needs of a limit: the least, over some thresholds z, of E[G(figure(X_T), z) + sum g dt].
@@ -27,10 +30,14 @@ class Constraint(Protocol):
     def thresholds(self) -> int:
         """Their number, a."""
 
+    @property
+    def running(self) -> Running | None:
+        """g, (n,)."""
+
     def figure(self, x: Tensor) -> Tensor:
         """The user's function of the final state, (n,)."""
 
-    def terminal(self, figures: Tensor, z: Tensor) -> Tensor:
+    def bound(self, figures: Tensor, z: Tensor) -> Tensor:
         """G, (...), from figures (...) and thresholds (..., a)."""
 
     def margin(self, figures: Tensor, z: Tensor) -> Tensor:
@@ -45,15 +52,26 @@ class Constraint(Protocol):
 
 @dataclass(frozen=True)
 class Expectation:
-    """The constraint of a plain cost G, which needs no threshold."""
+    """E[terminal(X_T) + sum running(t, X, u) dt] <= budget. Either term may be left out."""
 
-    cost: Callable[[Tensor], Tensor]
+    terminal: Terminal | None = None
+    running: Running | None = None
     thresholds = 0
 
-    def figure(self, x: Tensor) -> Tensor:
-        return self.cost(x)
+    def __post_init__(self) -> None:
+        terms = [term for term in (self.terminal, self.running) if term is not None]
+        if not terms or not all(map(callable, terms)):
+            raise ProblemError(
+                f"an Expectation takes a function terminal(x), running(t, x, u), or both; got {terms!r:.80}"
+            )
 
-    def terminal(self, figures: Tensor, z: Tensor) -> Tensor:
+    def __str__(self) -> str:
+        return "expected cost"
+
+    def figure(self, x: Tensor) -> Tensor:
+        return x.new_zeros(len(x)) if self.terminal is None else self.terminal(x)
+
+    def bound(self, figures: Tensor, z: Tensor) -> Tensor:
         return figures
 
     def margin(self, figures: Tensor, z: Tensor) -> Tensor:
@@ -72,7 +90,7 @@ def first_state(x: Tensor) -> Tensor:
 
 def refuse_several(*limits: object) -> NoReturn:
     names = " and ".join(f"'{limit}'" for limit in limits)
-    raise ProblemError(f"a problem takes one limit, got {names}; solve for each on its own")
+    raise ProblemError(f"cost takes one limit, got {names}; name each in limits={{name: limit, ...}}")
 
 
 @dataclass(frozen=True)
@@ -139,7 +157,7 @@ class CVaR(Limit):
 
     level: float
     reference: float = 0.0
-    thresholds = 1
+    thresholds, running = 1, None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -151,7 +169,7 @@ class CVaR(Limit):
 
     figure = loss
 
-    def terminal(self, figures: Tensor, z: Tensor) -> Tensor:
+    def bound(self, figures: Tensor, z: Tensor) -> Tensor:
         return z[..., 0] + (figures - z[..., 0]).relu() / (1 - self.level)
 
     def margin(self, figures: Tensor, z: Tensor) -> Tensor:

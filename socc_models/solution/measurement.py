@@ -1,4 +1,4 @@
-"""Measuring a policy's reward and cost from one start, on as many paths as its budget needs."""
+"""Measuring a policy's reward and costs from one start, on as many paths as its budget needs."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
-from socc_models.dynamics.estimate import Estimate
+from socc_models.dynamics.estimate import Array, Estimate, Estimates, as_array
 from socc_models.dynamics.rollout import accrue, in_chunks, rollout, totals
-from socc_models.dynamics.system import COST, REWARD
+from socc_models.dynamics.system import COSTS, REWARD
 from socc_models.solution.answers import Answers
 from socc_models.solution.plan import ROWS_AT_ONCE, FixedPolicy, PlanKey, Streams
 
@@ -31,35 +33,37 @@ class Design(NamedTuple):
     pilot_paths: int
     adjusted: bool = True
     """Whether the critic serves as control variate."""
-    event: float = 0.0
-    """The size of a rare cost that sets the number of paths."""
-    verifiable: bool = True
-    """False if the budget is too small for any affordable number of paths to show that it is met."""
+    events: Array | float = 0.0
+    """For each limit, the size of a rare cost that sets the number of paths."""
+    unverifiable: tuple[int, ...] = ()
+    """The limits whose budget is too small for any affordable number of paths to show that it is met."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """(n, 2) rewards and costs."""
+    """(n, 1 + K) rewards and costs."""
 
     best: Tensor
     """Each column by whichever estimator varies less."""
     plain: Tensor
-    unseen: float = 0.0
-    """The cost of one more rare event. A sample without any says little about how often they come."""
+    blocks: int = 1
+    unseen: Array | float = 0.0
+    """Each cost of one more rare event. A sample without any says little about how often they come."""
 
     @property
     def reward(self) -> Estimate:
-        return Estimate.of(self.best[:, REWARD])
+        return Estimate.of(self.best[:, REWARD], self.blocks)
 
     @property
-    def cost(self) -> Estimate:
-        found = Estimate.of(self.best[:, COST])
-        return Estimate(found.mean, math.hypot(found.stderr, self.unseen / len(self.best)))
+    def costs(self) -> Estimates:
+        found = Estimates.of(self.best[:, COSTS], self.blocks)
+        return Estimates(found.mean, np.hypot(found.stderr, self.unseen / len(self.best)))
 
     @property
-    def cost_is_rare(self) -> bool:
-        costs = self.plain[:, COST]
-        return float((costs > costs.min()).double().mean()) < RARE
+    def rare(self) -> NDArray[np.bool_]:
+        """Whether few paths incur each cost."""
+        costs = self.plain[:, COSTS]
+        return as_array((costs > costs.amin(0)).double().mean(0)) < RARE
 
 
 @dataclass(frozen=True)
@@ -71,64 +75,78 @@ class Meter:
     most_paths: int
 
     @property
+    def spans(self) -> Array:
+        return as_array(self.answers.scales.span[COSTS])
+
+    @property
     def first_design(self) -> Design:
+        if math.isfinite(existing := self.streams("calibration").shocks.paths):
+            return Design(int(existing), int(min(existing, PLAIN_PER_ADJUSTED * PILOT_PATHS)), False)
         paths = min(max(self.most_paths // 12, PILOT_PATHS // 2), PILOT_PATHS)
         # Across a jump, the same noise no longer keeps the paths of two policies together.
         paths = min(paths * (4 if self.answers.scales.discontinuous else 1), self.most_paths)
         return Design(paths, paths)
 
     def run(self, key: PlanKey, paths: int, adjusted: bool, purpose: str, use: str = "calibration") -> Sample:
-        """The same purpose meets the same noise."""
-        system, policy = self.answers.system, FixedPolicy(self.answers, key)
-        x = policy.full_state(self.start).expand(paths, -1)
-        draws = self.streams(use).fork(0, purpose).enough_for(paths * system.steps)
+        """The same purpose meets the same noise. No path of a table of scenarios counts twice."""
+        system, policy, stream = self.answers.system, FixedPolicy(self.answers, key), self.streams(use)
+        x = policy.full_state(self.start).expand(int(min(paths, stream.shocks.paths)), -1)
+        draws = stream.fork(0, purpose).enough_for(paths * system.steps)
         if not adjusted:
             plain = in_chunks(
                 lambda rows: totals(system, rollout(system, policy.control, rows.clone(), draws)),
                 x,
                 size=ROWS_AT_ONCE,
             )
-            return Sample(plain, plain)
+            return Sample(plain, plain, stream.shocks.blocks)
         quiet, plain = policy.outcomes(x.clone(), draws).unbind(1)
         better = quiet.std(0) < plain.std(0)
-        return Sample(quiet.where(better, plain), plain)
+        return Sample(quiet.where(better, plain), plain, stream.shocks.blocks)
 
     def measure(self, key: PlanKey, design: Design, purpose: str, use: str = "calibration") -> Sample:
         """`run`, with an error bar that allows for rare events."""
         sample = self.run(key, design.paths, design.adjusted, purpose, use)
-        return replace(sample, unseen=self.event_size(key)) if self.may_hide_events(sample) else sample
+        return replace(sample, unseen=self.event_sizes(key, sample))
 
-    def may_hide_events(self, sample: Sample) -> bool:
-        """A jump in the cost can be rare even where every path pays something."""
-        return sample.cost_is_rare or bool({"cost", "running_cost"} & set(self.answers.scales.discontinuous))
+    def event_sizes(self, key: PlanKey, sample: Sample) -> Array:
+        """What a path that incurs a rare cost adds, E[c^2] / E[c]; 0 if it is common, or fixed under stress.
 
-    def event_size(self, key: PlanKey) -> float:
-        """What a path that incurs a rare cost adds, E[c^2] / E[c]; 0 if even stress leaves it fixed."""
+        A jump in a cost can be rare even where every path pays something.
+        """
         system, policy = self.answers.system, FixedPolicy(self.answers, key)
+        jumping = {name.removeprefix("running_") for name in self.answers.scales.discontinuous}
+        hidden = sample.rare | np.isin(system.terminal_names[COSTS], list(jumping))
+        if not hidden.any():
+            return np.zeros(system.limits)
         x = policy.full_state(self.start).repeat(min(STRESS_PATHS, self.most_paths), 1)
         draws, scale = self.streams("calibration").fork(0, "stress"), x.new_tensor(STRESS)
         running, final = accrue(
-            system, rollout(system, policy.control, x, draws, noise_scale=scale, strict=False)
+            system, rollout(system, policy.control, x, draws, wildness=scale, strict=False)
         )
-        costs = running[:, COST] + system.final("cost", final)
-        costs = costs[costs.isfinite()]
-        excess = costs - costs.min() if len(costs) else costs
-        return float((excess.square().sum() / excess.sum()).nan_to_num(0))
+        costs = (running + system.terminal(final))[:, COSTS].nan_to_num(math.inf, math.inf, math.inf)
+        excess = (costs - costs.amin(0)).nan_to_num(0, 0, 0)
+        return hidden * as_array((excess.square().sum(0) / excess.sum(0)).nan_to_num(0))
 
-    def design(self, key: PlanKey, pilot: Sample, budget: float) -> Design:
+    def design(self, key: PlanKey, pilot: Sample, budgets: Array) -> Design:
         """The cheaper estimator, and the paths that bring its error down to what the effort seeks."""
-        system, most, first = self.answers.system, self.most_paths, self.first_design
-        wanted = PRECISION * float(self.answers.scales.span[COST]) / math.sqrt(most)
-        adjusted, plain = (float(costs[:, COST].var()) / wanted**2 for costs in (pilot.best, pilot.plain))
-        design = Design(math.ceil(min(max(adjusted, most / 6, first.paths), most)), first.paths)
-        if adjusted > most and plain < PLAIN_PER_ADJUSTED * adjusted:
-            design = Design(
-                math.ceil(min(plain, PLAIN_PER_ADJUSTED * most)), PLAIN_PER_ADJUSTED * first.paths, False
+        most, design, existing = self.most_paths, self.first_design, self.streams("calibration").shocks.paths
+        if design.adjusted:
+            wanted = PRECISION * self.spans / math.sqrt(most)
+            adjusted, plain = (
+                max(as_array(c[:, COSTS].var(0)) / wanted**2) for c in (pilot.best, pilot.plain)
             )
-        if self.may_hide_events(pilot) and (size := self.event_size(key)):
-            room, affordable = budget - float(pilot.plain[:, COST].min()), MOST_STEPS // system.steps
-            needed = HITS * size / room if room > 0 else 0
-            if needed > design.paths:
-                paths = math.ceil(min(needed, affordable))
-                return Design(paths, paths // PLAIN_PER_ADJUSTED, False, size, needed < HOPELESS * affordable)
-        return design
+            design = design._replace(paths=math.ceil(min(max(adjusted, most / 6, design.paths), most)))
+            if adjusted > most and plain < PLAIN_PER_ADJUSTED * adjusted:
+                paths = math.ceil(min(plain, PLAIN_PER_ADJUSTED * most))
+                design = Design(paths, PLAIN_PER_ADJUSTED * design.pilot_paths, False)
+        sizes, room = self.event_sizes(key, pilot), budgets - as_array(pilot.plain[:, COSTS].amin(0))
+        needed = HITS * sizes / np.where(room > 0, room, np.inf)
+        if needed.max() <= design.paths:
+            return design
+        affordable = min(MOST_STEPS // self.answers.system.steps, existing)
+        paths, hopeless = (
+            math.ceil(min(needed.max(), affordable)),
+            np.flatnonzero(needed >= HOPELESS * affordable),
+        )
+        pilot_paths = paths // PLAIN_PER_ADJUSTED if math.isinf(existing) else paths
+        return Design(paths, pilot_paths, False, sizes * (needed > design.paths), tuple(hopeless.tolist()))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -9,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.estimate import Array
 from socc_models.dynamics.functions import REAL
-from socc_models.dynamics.system import System
+from socc_models.dynamics.system import System, lone
 from socc_models.errors import ProblemError
 
 Numbers = Any  # a float, a list, an array or a tensor
@@ -46,14 +49,50 @@ def as_states(system: System, x: Numbers) -> Tensor:
 
 
 def as_budgets(system: System, p: Numbers, n: int) -> Tensor:
-    budgets = as_tensor(system, "the budget", p).reshape(-1)
-    if len(budgets) not in (1, n):
-        raise ProblemError(f"expected one budget, or one for each of {n} states; got {len(budgets)}")
-    if budgets.isnan().any():
-        largest = system.problem.max_budget
-        reach = "upwards" if largest is None else f"to {largest:g}"
-        raise ProblemError(f"the budget is NaN; the range solved is from the boundary {reach}")
-    return budgets.expand(n)
+    """(n, K), from a mapping of the limits' names or, for a lone limit, its budgets."""
+    columns = []
+    for name, given, largest in zip(
+        system.limit_names,
+        system.problem.by_limit("the budget", p),
+        system.problem.largest_budgets,
+        strict=True,
+    ):
+        if given is None:
+            raise ProblemError(f"there is no budget for the limit {name!r}; give one for each limit")
+        budgets = as_tensor(system, "the budget", given).reshape(-1)
+        if len(budgets) not in (1, n):
+            raise ProblemError(f"expected one budget, or one for each of {n} states; got {len(budgets)}")
+        if budgets.isnan().any():
+            reach = "upwards" if math.isinf(largest) else f"to {largest:g}"
+            raise ProblemError(f"the budget is NaN; the range solved is from the boundary {reach}")
+        columns.append(budgets.expand(n))
+    return torch.stack(columns, 1)
+
+
+def as_mandate(system: System, p: Numbers) -> Array:
+    """(K,): budgets that a plan can be made for."""
+    budgets = as_budgets(system, p, 1)[0].tolist()
+    for name, budget, largest in zip(
+        system.limit_names, budgets, system.problem.largest_budgets, strict=True
+    ):
+        if math.isinf(budget) or budget > largest + 1e-6 * abs(largest):
+            whose = f" for {name!r}" if system.problem.limits else ""
+            allowed = "finite" if math.isinf(largest) else f"at most max_budget, {largest:g}"
+            raise ProblemError(
+                f"a budget of {budget:g}{whose} is outside the range solved: it must be {allowed}"
+            )
+    return np.array(budgets)
+
+
+def per_limit(system: System, figures: Tensor) -> Tensor:
+    """Figures (n, K, ...) as users get them: that axis only where the limits have names."""
+    return figures if system.problem.limits else figures[:, 0]
+
+
+def stated(system: System, figures: Iterable[float]) -> Any:
+    """One number for each limit, as `plan` takes them: a float for a lone limit, or else a mapping."""
+    by_name = system.named(map(float, figures))
+    return by_name if len(by_name) > 1 else lone(by_name, "budgets")
 
 
 def describe_starts(system: System) -> str:

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.functions import pick_device
 from socc_models.dynamics.rollout import in_chunks
-from socc_models.dynamics.samples import Draws, Samples
-from socc_models.dynamics.system import COST, REWARD, System
-from socc_models.errors import ProblemError
+from socc_models.dynamics.samples import Samples
+from socc_models.dynamics.system import COSTS, REWARD, System
 from socc_models.networks.network import Network
 from socc_models.networks.storage import load_network, save_network
 from socc_models.problem.sets import Box
-from socc_models.problem.statement import Problem
+from socc_models.problem.statement import Budgets, Problem
 from socc_models.solution.answers import Answers
 from socc_models.solution.identity import check_same_problem, save_identity
 from socc_models.solution.measurement import Meter
 from socc_models.solution.plan import FixedPolicy, Plan, PlanKey
 from socc_models.solution.planning import make_plan
-from socc_models.solution.queries import Numbers, as_budgets, as_count, as_date, as_start, as_states
+from socc_models.solution.queries import (
+    Numbers,
+    as_budgets,
+    as_count,
+    as_date,
+    as_mandate,
+    as_start,
+    as_states,
+    per_limit,
+)
 
 NETWORKS = ("boundary_control", "boundary", "boundary_value", "control", "value")
 FEWEST_PLAN_PATHS = 64  # below this a standard error means little
@@ -32,6 +41,7 @@ FEWEST_PLAN_PATHS = 64  # below this a standard error means little
 class Solution:
     """Queries take a time t, states x (n, d) and budgets p, and hold from one date until the next.
 
+    Where the limits have names, p maps each name to its budget.
     Under a CVaR limit a query treats (t, x) as a new start, and chooses the best threshold for it.
     """
 
@@ -45,55 +55,59 @@ class Solution:
         self.problem, self.networks, self.system = problem, networks, System(problem, pick_device(device))
         self.answers, self.scales = Answers(self.system, networks), networks["control"].scales
         self.state_names = list(problem.state_names or (f"x{i}" for i in range(self.system.visible)))
-        self.control_names = list(problem.control_names or (f"u{i}" for i in range(problem.controls.size)))
+        self.control_names = list(
+            problem.control_names or (f"u{i}" for i in range(self.system.controls.size))
+        )
         self._samples, self.samples_seed = samples, 0
+        self._streams: dict[str, Draws] = {}
         coverage = networks["control"].coverage
         assert coverage is not None
         self._coverage = coverage
 
     @torch.no_grad()
-    def boundary_control(self, t: float, x: Numbers) -> Tensor:
-        """Step 1: the least-cost control, (n, k)."""
-        date, x = self._point(t, x)
-        return in_chunks(self.answers.least_cost_control, date.clamp(max=self.system.steps - 1), x)
+    def boundary_control(self, t: float, x: Numbers, limit: str | None = None) -> Tensor:
+        """Step 1: the least-cost control, (n, k). Of several limits it serves the one named, or the first."""
+        date, x, mix = self._cheapest(t, x, limit)
+        control = partial(self.answers.least_cost_control, mix=mix)
+        return in_chunks(control, date.clamp(max=self.system.steps - 1), x)
 
     @torch.no_grad()
     def boundary(self, t: float, x: Numbers) -> Tensor:
-        """Step 2: w, the least budget that can be met, (n,)."""
-        return self.answers.checked_edge(*self._point(t, x), COST)
+        """Step 2: w, the least budget that can be met, (n,); with named limits (n, K), each taken alone."""
+        each = enumerate(self.system.limit_names)
+        least = [self.answers.edge(*self._cheapest(t, x, name))[:, COSTS][:, limit] for limit, name in each]
+        return per_limit(self.system, torch.stack(least, 1))
 
     @torch.no_grad()
-    def boundary_value(self, t: float, x: Numbers) -> Tensor:
-        """Step 3: the best reward at p = w, (n,)."""
-        return self.answers.checked_edge(*self._point(t, x), REWARD)
+    def boundary_value(self, t: float, x: Numbers, limit: str | None = None) -> Tensor:
+        """Step 3: the best reward at p = w, (n,). Of several limits it holds the one named, or the first."""
+        return self.answers.edge(*self._cheapest(t, x, limit))[:, REWARD]
 
     @torch.no_grad()
     def control(self, t: float, x: Numbers, p: Numbers) -> tuple[Tensor, Tensor]:
-        """Step 4: the control (n, k) and the integrand a (n, m) of dP = -g dt + a . dW."""
+        """Step 4: the control (n, k) and the integrand a (n, m) of dP = -g dt + a . dW.
+
+        With named limits a is (n, K, m). A transition has no dW, so its m is 0.
+        """
         date, x, p = self._budgeted_point(t, x, p)
         date = date.clamp(max=self.system.steps - 1)
         alpha = self.answers.alpha(date, x, p)
         u = in_chunks(self.answers.control, date, x, alpha)
-        return u, in_chunks(self.answers.integrand, date, x, u, alpha)
+        return u, per_limit(self.system, in_chunks(self.answers.integrand, date, x, u, alpha))
 
     @torch.no_grad()
     def value(self, t: float, x: Numbers, p: Numbers) -> Tensor:
-        """Step 5: V, (n,); -inf where the budget is below the boundary."""
+        """Step 5: V, (n,); -inf where the budgets cannot all be met."""
         return self.answers.value(*self._budgeted_point(t, x, p))
 
     @torch.no_grad()
-    def plan(self, start: Numbers, budget: float, *, paths: int | None = None) -> Plan:
-        """The best policy found from one start at t = 0 that simulation shows to be within the budget.
+    def plan(self, start: Numbers, budget: Budgets, *, paths: int | None = None) -> Plan:
+        """The best policy found from one start at t = 0 that simulation shows to be within every budget.
 
         It simulates as many paths as its precision needs. `paths`, which the effort sets by default, caps
         those with a control variate; plain paths are cheaper, and a rare cost gets all that it needs.
         """
-        meter, largest = self.meter(start, paths), self.problem.max_budget
-        p = as_budgets(self.system, budget, 1)
-        if not p.isfinite() or (largest is not None and float(p) > largest + 1e-6 * abs(largest)):
-            limit = "finite" if largest is None else f"at most max_budget, {largest:g}"
-            raise ProblemError(f"a budget of {float(p):g} is outside the range solved: it must be {limit}")
-        return make_plan(meter, float(p))
+        return make_plan(self.meter(start, paths), as_mandate(self.system, budget))
 
     def policy(self, key: PlanKey) -> FixedPolicy:
         """The policy of an earlier plan, from its `key`, with no simulation."""
@@ -135,21 +149,24 @@ class Solution:
         return solution
 
     def draws(self, use: str) -> Draws:
-        """A stream of the "calibration" or "test" paths, for the caller to seed."""
-        self._samples = self._samples or self.system.samples(self.samples_seed)
-        return Draws(getattr(self._samples, use), self.system.device)
+        """A stream of the "calibration" or "test" paths, for the caller to fork."""
+        if use not in self._streams:
+            self._samples = self._samples or self.system.samples(self.samples_seed)
+            self._streams[use] = self.system.draws(getattr(self._samples, use))
+        return self._streams[use]
 
     def meter(self, start: Numbers, paths: int | None = None) -> Meter:
         """What measures policies from a start."""
         paths = self.networks["control"].plan_paths if paths is None else paths
         most = as_count("paths", paths, FEWEST_PLAN_PATHS)
-        return Meter(self.answers, cache(self.draws), as_start(self.system, start), most)
+        return Meter(self.answers, self.draws, as_start(self.system, start), most)
 
-    def _point(self, t: float, x: Numbers) -> tuple[Tensor, Tensor]:
-        """Dates and full states, for a query on the boundary."""
-        x = as_states(self.system, x)
+    def _cheapest(self, t: float, x: Numbers, limit: str | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Dates, full states and the mix, for a query on one limit's boundary."""
+        x, first = as_states(self.system, x), self.system.limit_names[0]
+        index = self.problem.by_limit("the query", {limit or first: True}).index(True)
         date = x.new_full((len(x),), as_date(self.system, t))
-        return date, self.answers.cheapest_start(date, x)
+        return date, self.answers.cheapest_start(date, x, index), self.scales.alone[index]
 
     def _budgeted_point(self, t: float, x: Numbers, p: Numbers) -> tuple[Tensor, Tensor, Tensor]:
         x = as_states(self.system, x)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.features import Features, Moment
 from socc_models.networks.network import Network
@@ -25,16 +26,18 @@ class Batch(NamedTuple):
     date: Tensor
     x: Tensor
     alpha: Tensor
+    noise: Tensor
+    """(n, m): what each path met next."""
     seen: Features
     next: Moment
     objective: Tensor
-    """(2, n): how much the policy's loss counts the reward and the cost."""
+    """(1 + K, n): how much the policy's loss counts the reward and each cost."""
     mixes: Tensor
-    """(1 or 2, 2, n): the combinations of reward and cost whose squared errors the critic's loss sums."""
+    """(rows, 1 + K, n): the combinations of reward and costs whose squared errors the critic's loss sums."""
     pinned: Tensor
     """(n,): where the critic must meet `edge`."""
     edge: Tensor
-    """(2, n)"""
+    """(1 + K, n)"""
     traces: Tensor
     """(dates, dates): how much the residual at a later date counts in the target at an earlier one."""
 
@@ -51,11 +54,14 @@ def pool(system: System, network: Network, target: Target, draws: Draws, paths: 
     """The batches that are cut from one simulation."""
     scales, encode = network.scales, network.critic.encode
     count = round(target.batches_per_rollout * min(max(system.steps / MOST_DATES, 1) ** 0.5, 4))
-    alpha = scales.alpha(target.shares(draws, paths * count))
-    dates, states = explore(system, network, alpha, draws, target.exploration)
+    alpha = scales.scattered(target.shares(draws, paths * count), draws)
+    dates, states, noises = explore(system, network, alpha, draws, target.exploration)
     size = len(dates) * paths
-    x = states.unflatten(1, (count, paths)).transpose(0, 1).flatten(0, 2)
-    date, alpha = map(torch.flatten, torch.broadcast_tensors(dates[:, None], alpha.view(count, 1, paths)))
+    x, noise, alpha = (
+        by_path.unflatten(1, (count, paths)).transpose(0, 1).flatten(0, 2)
+        for by_path in (states, noises, alpha.expand(len(dates), -1, -1))
+    )
+    date = dates.repeat_interleave(paths).repeat(count)
     seen, later = encode(system, date, x, alpha), encode.moment(system.steps, date + 1, alpha)
 
     # Rare far states must not swamp the rest. A weight that depends on the state alone moves no optimum.
@@ -63,9 +69,9 @@ def pool(system: System, network: Network, target: Target, draws: Draws, paths: 
     weight = 1 / (1 + distance / 4 + (distance / 20) ** 3) / size
     objective = scales.balanced(alpha).T.contiguous()
     fitted = mixes(target, scales, objective) * weight.where(date > 0, START_WEIGHT * weight).sqrt()
-    pinned, edge = (alpha == 1) & bool(target.edge), torch.zeros_like(objective)
+    pinned, edge = scales.on_boundary(alpha) & bool(target.edge), torch.zeros_like(objective)
     if target.edge and pinned.any():
-        edge[:, pinned] = target.edge(date[pinned], x[pinned]).T
+        edge[:, pinned] = target.edge(date[pinned], x[pinned], alpha[pinned]).T
     order = torch.arange(len(dates), dtype=x.dtype, device=x.device)
     factor = target.td_lambda ** min(MOST_DATES / len(dates), 1)
     traces = (factor ** (order - order[:, None]).abs()).triu() * x.new_tensor(date_blocks(system, scales))
@@ -76,6 +82,7 @@ def pool(system: System, network: Network, target: Target, draws: Draws, paths: 
             date=date[rows],
             x=x[rows],
             alpha=alpha[rows],
+            noise=noise[rows],
             seen=Features(*(part[..., rows] for part in seen)),
             next=Moment(*(part[..., rows] for part in later)),
             objective=ascent[:, rows],
@@ -89,7 +96,8 @@ def pool(system: System, network: Network, target: Target, draws: Draws, paths: 
 
 
 def mixes(target: Target, scales: Scales, objective: Tensor) -> Tensor:
-    """One column alone, or else the objective J, which counts most, and the direction along the frontier."""
-    if target.column is not None:
-        return torch.diag(1 / scales.unit)[None, target.column, :, None]
-    return torch.stack([objective, (target.along_frontier / scales.unit)[:, None].expand_as(objective)])
+    """Some columns alone, or else the objective J, which counts most, and each trade of reward for a cost."""
+    if target.columns is not None:
+        return torch.diag(1 / scales.unit)[target.columns, :, None]
+    trades = pad(scales.alone, (1, 0), value=1.0) * (target.along_frontier / scales.unit)
+    return torch.cat([objective[None], trades[..., None].expand(-1, *objective.shape)])

@@ -7,10 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.system import COSTS
 from socc_models.networks.critic import Critic
 from socc_models.networks.network import Network
 from socc_models.networks.policy import Policy
-from socc_models.networks.scales import Scales
+from socc_models.networks.scales import Scales, onto_simplex
 from socc_models.networks.threshold import fit_rule
 from socc_models.training.exploration import explore
 from socc_models.training.job import Job, whole_frontier
@@ -28,18 +29,18 @@ def new_network(job: Job, scales: Scales) -> Network:
 
 def same_multiplier(alpha: Tensor, scales: Scales, other: Scales) -> Tensor:
     """The alphas that mean under `other` what these mean under `scales`."""
-    reward, cost = (scales.weights(alpha).abs() * other.span).unbind(-1)
-    return (cost / (reward + cost)).clamp(min=other.floor)
+    weights = scales.weights(alpha).abs() * other.span
+    return onto_simplex(weights[:, COSTS] / weights.sum(1, keepdim=True), alpha.new_tensor(other.floor))
 
 
 @torch.enable_grad()
 def distil(job: Job, teacher: Network, scales: Scales) -> Network:
     """New networks under these scales, whose policy imitates the teacher's on the teacher's paths."""
     system, draws, student = job.system, job.draws, new_network(job, scales)
-    alpha = scales.alpha(whole_frontier(draws, POINTS // min(system.steps, 32)))
+    alpha = scales.scattered(whole_frontier(draws, POINTS // min(system.steps, 32)), draws)
     taught = same_multiplier(alpha, scales, teacher.scales)
     with torch.no_grad():
-        dates, states = explore(system, teacher, taught, draws, strength=0.5)
+        dates, states, _ = explore(system, teacher, taught, draws, strength=0.5)
         if system.thresholds:
             starts = teacher.begin(system, draws.starts(len(alpha)), taught)
             student = replace(student, threshold_rule=fit_rule(system, scales, starts, alpha))

@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.rollout import rollout
-from socc_models.dynamics.samples import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.features import MOST_EMBEDDED
 from socc_models.networks.network import Network
@@ -28,7 +28,7 @@ def date_blocks(system: System, scales: Scales) -> list[int]:
 
     The first step is alone, since users ask about it most. So is the last, which meets F and G unsmoothed.
     """
-    most = MOST_EMBEDDED if scales.calendar.numel() else MOST_DATES
+    most = MOST_EMBEDDED if scales.calendar.numel() or system.dynamics.remembers else MOST_DATES
     if system.steps <= most:
         return [1] * system.steps
     edges = [block * (system.steps - 2) // (most - 2) for block in range(most - 1)]
@@ -65,21 +65,21 @@ class Explorer:
 
 def explore(
     system: System, network: Network, alpha: Tensor, draws: Draws, strength: float
-) -> tuple[Tensor, Tensor]:
-    """A date from each block, and the states (dates, n, d) there on one path for each alpha.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A date from each block, and the states (dates, n, d) and next noise on one path for each alpha.
 
     Some paths first follow another alpha. Off the policy's own paths the critic would be free to mislead it,
     and a user who changes budget on the way would meet states that were never trained on.
     """
     n, scales = len(alpha), network.scales
-    detour = scales.alpha(whole_frontier(draws, n).square())  # bold policies reach the furthest
-    switch = (2 * draws.uniform(n) - 0.8) * system.steps  # two in five take no detour
+    detour = scales.scattered(whole_frontier(draws, n).square(), draws)  # bold policies reach the furthest
+    switch = (2 * draws.uniform(n, 1) - 0.8) * system.steps  # two in five take no detour
     disturb = Explorer(
         system, scales, draws, n, strength, RANDOM_SHARE if scales.levels.numel() else FEW_RANDOM
     )
 
     def act(date: Tensor, x: Tensor) -> Tensor:
-        return disturb(date, network.act(system, date, x, detour.where(date < switch, alpha)))
+        return disturb(date, network.act(system, date, x, detour.where(date[:, None] < switch, alpha)))
 
     x = network.begin(system, draws.starts(n), detour.where(switch > 0, alpha))
     x = scatter_thresholds(system, scales, x, draws)
@@ -87,5 +87,6 @@ def explore(
     dates = block.cumsum(0) - block + (block * draws.uniform(len(block))).floor()
     wildness = 1 + (WILDEST_NOISE - 1) * draws.uniform(n, 1) ** 3
     kept = set(dates.tolist())
-    steps = rollout(system, act, x, draws, noise_scale=wildness)
-    return dates, torch.stack([step.x for step in steps if step.index in kept])
+    steps = rollout(system, act, x, draws, wildness=None if system.dynamics.remembers else wildness)
+    states, noises = zip(*((step.x, step.noise) for step in steps if step.index in kept), strict=True)
+    return dates, torch.stack(states), torch.stack(noises)

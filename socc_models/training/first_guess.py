@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from socc_models.dynamics.functions import REAL
 from socc_models.dynamics.rollout import accrue, in_chunks, rollout
-from socc_models.dynamics.system import System
+from socc_models.dynamics.system import COSTS, REWARD
 from socc_models.errors import TrainingError
 from socc_models.networks.constant_controls import MOST_NUMBERS
 from socc_models.networks.scales import Scales
@@ -21,7 +21,7 @@ from socc_models.training.job import Job
 from socc_models.training.structure import find_calendar, find_discontinuities, find_forecast
 from socc_models.training.survey import Survey, check_precision, spread_of, survey
 
-FIRST_FLOOR = 0.3  # under max_budget, the least alpha of the first trial
+FIRST_FLOOR = 0.3  # under max_budget, the sum of the least alpha of the first trial
 CORNER_PATHS = 256  # for each; fewer where there are many
 STRESS = 2.0  # times the noise, under which a corner that would blow up on rare paths does so on these
 THROWN_OFF = 4.0  # times its own size that random controls may move a state
@@ -32,7 +32,7 @@ class Extremes(NamedTuple):
     """What holding the neutral control and the corners shows."""
 
     ends: Tensor
-    """(2, k): the richest within max_budget, and the cheapest."""
+    """(1 + K, k): the richest within max_budget, and the cheapest for each limit."""
     safe: bool
     """Whether every one keeps the paths and payoffs finite."""
 
@@ -44,7 +44,7 @@ def extreme_constants(job: Job) -> Extremes:
     n = 2 * max(min(CORNER_PATHS, 48 * CORNER_PATHS // len(tried)) // 2, 8)
     x = pad(job.draws.starts(n), (0, system.thresholds))
 
-    def means(noise_scale: float, few: Tensor) -> Tensor:
+    def means(wildness: float, few: Tensor) -> Tensor:
         u, draws, copies = few.repeat_interleave(n, 0), job.draws.fork(0, "corners"), len(few)
         steps = rollout(
             system,
@@ -53,20 +53,20 @@ def extreme_constants(job: Job) -> Extremes:
             draws,
             copies=copies,
             antithetic=True,
-            noise_scale=x.new_tensor(noise_scale),
+            wildness=x.new_tensor(wildness),
             strict=False,
         )
         running, final = accrue(system, steps)
         final = system.tightened(final.view(copies, n, -1)).flatten(0, 1)
-        return (running + system.terminal(final)).view(copies, n, 2).mean(1)
+        return (running + system.terminal(final)).view(copies, n, -1).mean(1)
 
     at_once = max(MOST_NUMBERS // (n * system.states * system.noises), 1)
     usual, stressed = (in_chunks(partial(means, scale), tried, size=at_once) for scale in (1.0, STRESS))
-    (reward, cost), most = usual.unbind(1), system.problem.max_budget
+    reward, costs, most = usual[:, REWARD], usual[:, COSTS], usual.new_tensor(system.problem.largest_budgets)
     broken = ~(usual + stressed).isfinite().all(1)
-    richest = reward.masked_fill(broken if most is None else broken | (cost > most), -math.inf).argmax()
-    cheapest = cost.masked_fill(broken, math.inf).argmin()
-    return Extremes(tried[torch.stack([richest, cheapest])], not broken.any())
+    richest = reward.masked_fill(broken | (costs > most).any(1), -math.inf).argmax(0, keepdim=True)
+    cheapest = costs.masked_fill(broken[:, None], math.inf).argmin(0)
+    return Extremes(tried[torch.cat([richest, cheapest])], not broken.any())
 
 
 @torch.no_grad()
@@ -82,7 +82,9 @@ def first_guess(job: Job, extremes: Extremes) -> tuple[Scales, Survey]:
     x = pad(draws.starts(n), (0, system.thresholds))
 
     def wander(spread: Tensor) -> Survey:
-        between = home.lerp(ends[draws.integers(2, n)], draws.uniform(n, 1).mul(3).sub(1.5).clamp(0, 1))
+        between = home.lerp(
+            ends[draws.integers(len(ends), n)], draws.uniform(n, 1).mul(3).sub(1.5).clamp(0, 1)
+        )
         u = system.controls.project(between + spread * draws.normal(n, len(home)))
         return survey(system, lambda date, x: u, x, draws)
 
@@ -97,11 +99,13 @@ def first_guess(job: Job, extremes: Extremes) -> tuple[Scales, Survey]:
         except TrainingError:  # if overflow was not the cause, the last survey raises it again
             pass
         spread, timid = spread / 3, True
-    low, high = thresholds = threshold_range(system, x, wander(spread).final)
+    low, high = thresholds = system.threshold_range(x, wander(spread).final)
     x[:, system.visible :] = low.lerp(high, draws.uniform(n, system.thresholds))
     seen = wander(spread)
     check_precision(system, seen)
-    floor = 0.0 if system.problem.max_budget is None else FIRST_FLOOR
+    floor = tuple(
+        FIRST_FLOOR / system.limits * math.isfinite(most) for most in system.problem.largest_budgets
+    )
     scales = measure(job, seen, spread_of(seen.totals), floor, spread)
     return replace(
         scales,
@@ -114,11 +118,7 @@ def first_guess(job: Job, extremes: Extremes) -> tuple[Scales, Survey]:
     ), seen
 
 
-def threshold_range(system: System, starts: Tensor, final: Tensor) -> Tensor:
-    return system.constraint.threshold_range(*(system.call("cost", system.shown(x)) for x in (starts, final)))
-
-
-def measure(job: Job, seen: Survey, span: Tensor, floor: float, least_spread: Tensor) -> Scales:
+def measure(job: Job, seen: Survey, span: Tensor, floor: tuple[float, ...], least_spread: Tensor) -> Scales:
     system = job.system
     states, payoffs = torch.cat([seen.states, seen.final]), system.terminal(seen.final)
     state_spread = spread_of(states)
@@ -136,12 +136,12 @@ def measure(job: Job, seen: Survey, span: Tensor, floor: float, least_spread: Te
         exploration_spread=control_spread,
         span=span,
         unit=span,
-        threshold_range=span.new_zeros(2),
+        threshold_range=span.new_zeros(2, system.thresholds),
         floor=floor,
         discontinuous=discontinuous,
         levels=levels,
         calendar=span.new_zeros(system.steps + 1, 0),
         forecast=span.new_zeros(0, 0, 0),
         margin_unit=FINEST_MARGIN * state_spread[system.visible :],
-        lopsided=system.diffusion.is_lopsided(date, system.shown(x), u, system.shown(state_spread)),
+        lopsided=system.dynamics.is_lopsided(date, system.shown(x), u, system.shown(state_spread)),
     )

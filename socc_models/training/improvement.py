@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus, softshrink
 
-from socc_models.dynamics.samples import Draws
-from socc_models.dynamics.system import COST, REWARD, System
+from socc_models.dynamics.draws import Draws
+from socc_models.dynamics.system import COSTS, REWARD, System
 from socc_models.networks.bellman import Ahead, look_ahead
 from socc_models.networks.network import Network
 from socc_models.networks.scales import Scales
@@ -51,7 +51,15 @@ def policy_loss(
     def attempt(u: Tensor) -> tuple[Ahead, Tensor]:
         u = u.detach().requires_grad_()
         ahead = look_ahead(
-            system, network.critic, batch.date, batch.x, u, batch.alpha, draws, later=batch.next
+            system,
+            network.critic,
+            batch.date,
+            batch.x,
+            u,
+            batch.alpha,
+            draws,
+            later=batch.next,
+            own=batch.noise,
         )
         ascent = slope(ahead.total, u, batch.objective)
         if ties is not None:
@@ -66,30 +74,39 @@ def policy_loss(
     # A slope says nothing of the far side of a jump. So one control tries another option, and the logits
     # learn which of the two does better, in proportion to how much.
     chosen = logits.detach().argmax(2)
-    other, changed = another_option(logits.detach(), chosen, draws)
-    (ahead, ascent), (beside, ascent_beside) = (attempt(policy.take(continuous, o)) for o in (chosen, other))
+    other, changed = another_option(logits.detach(), chosen, system.controls.leaders, draws)
+    (ahead, ascent), (beside, ascent_beside) = (
+        attempt(policy.take(system, continuous, o)) for o in (chosen, other)
+    )
     advantage = ((beside.total - ahead.total).detach() * batch.objective).sum(0).nan_to_num(0, 0, 0)
     preference = (logits.gather(2, other[..., None]) - logits.gather(2, chosen[..., None])).sum((1, 2))
     ranking = (advantage.abs() * softplus(-advantage.sign() * preference)).sum()
+    chosen, other, changed = (each[:, system.controls.leaders] for each in (chosen, other, changed))
     ascent = ascent * (chosen == 0) + ascent_beside * (changed & (other == 0))
     # A level inside the range is only a rough value. Where one beats the continuous value, that follows it
     # out of its local optimum, and can then refine it.
-    level, spread = policy.take(continuous, chosen), scales.control_spread.clamp(min=1e-30)
+    level, spread = policy.take(system, continuous, chosen), scales.control_spread.clamp(min=1e-30)
     rough = changed & (other == 0) & (chosen > 1) & (chosen < EVEN_LEVELS)
     towards = (level - continuous) / spread
     secant = (-advantage).relu()[:, None] * towards / (towards.square() + 0.01) / spread
     return ascent_loss(system, scales, raw, ascent + rough * secant) + ranking, ahead
 
 
-def another_option(logits: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+def another_option(logits: Tensor, chosen: Tensor, leaders: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
     """The options (n, k) with one of them changed at random, and where. Close rivals come up most."""
     options = logits.shape[2]
     gumbel = -(-draws.uniform(*logits.shape).clamp(min=1e-9).log()).log()
     behind = (logits - logits.amax(2, keepdim=True)).clamp(min=-2.0).masked_fill(logits.isinf(), -torch.inf)
     behind[..., 0].zero_()  # the continuous value learns only when it is tried
     taken = torch.arange(options, device=chosen.device) == chosen[..., None]
-    pick = (behind + gumbel).masked_fill(taken, -torch.inf).flatten(1).argmax(1, keepdim=True)
-    changed = torch.arange(chosen.shape[1], device=chosen.device) == pick // options
+    controls = torch.arange(len(leaders), device=leaders.device)
+    pick = (
+        (behind + gumbel)
+        .masked_fill(taken | (leaders != controls)[:, None], -torch.inf)
+        .flatten(1)
+        .argmax(1, keepdim=True)
+    )
+    changed = controls == pick // options
     return (pick % options).where(changed, chosen), changed
 
 
@@ -104,7 +121,7 @@ def slope(ahead: Tensor, u: Tensor, mix: Tensor) -> Tensor:
 
 
 def find_ties(system: System, network: Network, batch: Batch, draws: Draws) -> Tensor | None:
-    """The (k, k) projection of gradients onto the directions of control that the cost is indifferent to.
+    """The (k, k) projection of gradients onto the directions of control that no cost is sensitive to.
 
     Near the boundary the reward's pull along them is weaker than the critic's error, so they follow
     the reward alone.
@@ -116,14 +133,19 @@ def find_ties(system: System, network: Network, batch: Batch, draws: Draws) -> T
         u = network.actor.read(system, batch.seen)
     u = system.controls.project(u + spread * draws.normal(*u.shape)).requires_grad_()
 
-    def slopes(date: Tensor) -> list[Tensor]:
-        ahead = look_ahead(system, network.critic, date, batch.x, u, batch.alpha, draws).total
-        mixes = torch.diag(1 / network.scales.span)
-        return [(slope(ahead, u, mix[:, None]) * spread).double() for mix in mixes]
+    def slopes(date: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the reward, and of all the costs in one list."""
+        ahead = look_ahead(
+            system, network.critic, date, batch.x, u, batch.alpha, draws, own=batch.noise
+        ).total
+        each = [
+            (slope(ahead, u, mix[:, None]) * spread).double() for mix in torch.diag(1 / network.scales.span)
+        ]
+        return each[REWARD], torch.cat(each[COSTS])
 
     (on_reward, on_cost), last = slopes(batch.date), torch.full_like(batch.date, system.steps - 1)
     tied = torch.ones_like(on_cost[0]).diag()
-    for share, felt in ((EXACT_TIE, slopes(last)[COST]), (TIE, on_cost)):
+    for share, felt in ((EXACT_TIE, slopes(last)[1]), (TIE, on_cost)):
         sizes, turn = torch.linalg.eigh((felt @ tied).T @ (felt @ tied))
         tied = (tied @ turn)[:, sizes < share**2 * (on_reward @ tied @ turn).square().sum(0)]
     return spread[:, None] * (tied @ tied.T).to(spread) / spread if tied.numel() else None

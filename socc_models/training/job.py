@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.settings import Progress, TrainingSettings
 from socc_models.training.cuda_graph import Capture
@@ -69,12 +69,12 @@ class Target:
 
     shares: Shares
     """Where on the frontier to train."""
-    column: int | None = None
-    """Fit only the reward or only the cost."""
+    columns: slice | None = None
+    """Fit only the reward or only the costs."""
     along_frontier: float = 0.3
     """The weight on errors along the frontier, where those in the objective J have weight 1."""
-    edge: Callable[[Tensor, Tensor], Tensor] | None = None
-    """The (reward, cost) at (date, x) that the critic must meet at alpha = 1."""
+    edge: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+    """The reward and costs at (date, x, mix) that the critic must meet on the boundary."""
     td_lambda: float = 0.95
     """The factor by which a residual counts less for each date that it lies ahead. Much lower is unstable."""
     smoothing: float = 0.0

@@ -41,8 +41,8 @@ class Judge:
         """J on each antithetic pair of paths. Every network meets the same starts, alphas and noise."""
         system, settings = self.job.system, self.job.settings
         pairs = max(int(size * settings.batch * min(MOST_DATES / system.steps, 1) ** 0.5) // 2, 32)
-        draws = self.job.draws.fork(settings.seed, f"judge {size}")
-        alpha = network.scales.alpha(self.shares(draws, pairs)).repeat_interleave(2)
+        draws = self.job.draws.fork(settings.seed, f"judge {size}").part(held_out=True)
+        alpha = network.scales.scattered(self.shares(draws, pairs), draws).repeat_interleave(2, 0)
 
         def objective(x: Tensor, alpha: Tensor) -> Tensor:
             act, x = partial(network.act, system, alpha=alpha), network.begin(system, x, alpha)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.bellman import Ahead, pde_residual
 from socc_models.networks.critic import Critic
@@ -20,8 +20,8 @@ def euler_loss(system: System, critic: Critic, batch: Batch, ahead: Ahead) -> Te
     value = critic.read(batch.seen)
     with torch.no_grad():
         residuals = (ahead.total - value) * outlier_weight(system, batch, value, ahead)
-        ahead_of_it = batch.traces @ residuals.view(2, len(batch.traces), -1)
-        target = batch.edge.where(batch.pinned, value + ahead_of_it.view(2, -1))
+        ahead_of_it = batch.traces @ residuals.view(len(value), len(batch.traces), -1)
+        target = batch.edge.where(batch.pinned, value + ahead_of_it.flatten(1))
     return squared((batch.mixes * (value - target)).sum(1))
 
 

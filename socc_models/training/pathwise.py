@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from socc_models.dynamics.discontinuities import with_smoothed_slope
-from socc_models.dynamics.functions import RUNNING
 from socc_models.dynamics.rollout import Step, rollout
 from socc_models.dynamics.system import System
 from socc_models.networks.constant_controls import with_slope
@@ -69,7 +68,7 @@ def ascend(job: Job, shares: Shares, network: Network, kind: Round) -> None:
     paces: dict[Tensor, float] = dict.fromkeys(network.actor.parameters(), 1.0)
     if system.thresholds:
         if network.threshold_rule is None:
-            alpha = scales.alpha(whole_frontier(draws, 2048))
+            alpha = scales.scattered(whole_frontier(draws, 2048), draws)
             network.threshold_rule = fit_rule(
                 system, scales, network.begin(system, draws.starts(2048), alpha), alpha
             )
@@ -79,7 +78,7 @@ def ascend(job: Job, shares: Shares, network: Network, kind: Round) -> None:
     paths = max(min(job.settings.batch // 3, most // 2), 8)
     for iteration in range(iterations):
         done = iteration / iterations
-        alpha = scales.alpha(shares(draws, paths)).repeat_interleave(2)
+        alpha = scales.scattered(shares(draws, paths), draws).repeat_interleave(2, 0)
         now = kind._replace(exploration=kind.exploration * max(1 - done / EXPLORING_UNTIL, 0))
         loss = surrogate(job, network, alpha, now, widest * (NARROWEST / widest) ** done)
         gradients = torch.autograd.grad(loss, optimiser.weights, allow_unused=True, materialize_grads=True)
@@ -121,9 +120,13 @@ def surrogate(job: Job, network: Network, alpha: Tensor, kind: Round, smoothing:
         rows = rows[torch.randperm(len(rows), generator=draws.generator, device=rows.device)[:MOST_POINTS]]
     raw, _ = policy.propose(encode(system, path.date[rows], path.x.detach()[rows], alpha[rows % n]))
     ascent, random = tamed(ascent[rows], scales), path.date[rows] < disturb.random_until[rows % n]
-    if system.controls.separable:
+    if any(system.controls.separable):
         # Nothing else keeps a control that does nothing from drifting deep into its plateau.
-        idle = (ascent == 0) & (alpha[rows % n, None] < 1)
+        idle = (
+            (ascent == 0)
+            & ~scales.on_boundary(alpha)[rows % n, None]
+            & (x.new_tensor(system.controls.separable) > 0)
+        )
         spread = scales.control_spread.clamp(min=1e-30)
         homeward = ((system.controls.home - raw.detach()) / spread).clamp(-1, 1) / spread
         ascent = ascent + HOMEWARD * (ascent * spread).abs().mean() * homeward * idle
@@ -137,9 +140,10 @@ def surrogate(job: Job, network: Network, alpha: Tensor, kind: Round, smoothing:
     if network.threshold_rule is None:
         return loss
     # By the envelope theorem, the policy's own response to its threshold adds nothing to this gradient.
-    bound = system.final("cost", system.carry(system.shown(final.detach()), starts))
-    counted = ruled[:, 0] & (disturb.random_until == 0) & bound.isfinite()
-    return loss + bound[counted].sum() / (n * scales.state_spread[-1])
+    ends = system.carry(system.shown(final.detach()), starts)
+    bounds = torch.stack([system.final(name, ends) for name in system.thresholded], 1)
+    counted = ruled[:, 0] & (disturb.random_until == 0) & bounds.isfinite().all(1)
+    return loss + (bounds[counted].sum(0) / (n * scales.state_spread[system.visible :])).sum()
 
 
 def gradient(total: Tensor, inputs: list[Tensor]) -> list[Tensor]:
@@ -183,7 +187,7 @@ def joined(steps: list[Step]) -> Step:
 
 
 def running(system: System, scales: Scales, path: Step, smoothing: float) -> Tensor:
-    """The sums of (f, g) dt along joined steps, (n, 2)."""
+    """The sums of (f, g) dt along joined steps, (n, 1 + K)."""
     if not system.has_running:
         return path.x.new_zeros(())
     point = torch.cat([path.x, path.u], 1)
@@ -195,7 +199,10 @@ def running(system: System, scales: Scales, path: Step, smoothing: float) -> Ten
 
         return with_smoothed_slope(at, point, width) if name in scales.discontinuous else at(point)
 
-    return torch.stack([rate(name).view(system.steps, -1).sum(0) for name in RUNNING], 1) * system.dt
+    return (
+        torch.stack([rate(name).view(system.steps, -1).sum(0) for name in system.running_names], 1)
+        * system.dt
+    )
 
 
 def tamed(ascent: Tensor, scales: Scales) -> Tensor:

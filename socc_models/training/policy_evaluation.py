@@ -8,7 +8,6 @@ from functools import partial
 import torch
 
 from socc_models.dynamics.rollout import in_chunks
-from socc_models.dynamics.system import REWARD
 from socc_models.errors import TrainingError
 from socc_models.networks.bellman import outcomes
 from socc_models.networks.critic import Critic
@@ -49,16 +48,16 @@ def fit(job: Job, target: Target, upstream: Network) -> Network:
 def error(job: Job, target: Target, upstream: Network, critic: Critic) -> float:
     """The critic's largest sure bias at the starts, over the span or else the paths' scatter."""
     system, scales, draws = job.system, upstream.scales, job.draws.fork(job.settings.seed, "critic's error")
-    alpha = scales.alpha(target.shares(draws, GROUPS * PATHS)).sort().values
+    alpha = scales.scattered(target.shares(draws, GROUPS * PATHS), draws)
+    alpha = alpha[alpha[:, 0].argsort()]
     x = in_chunks(partial(upstream.begin, system), draws.starts(len(alpha)), alpha)
     adjusted, plain = outcomes(
         system, critic, partial(upstream.act, system, alpha=alpha), x, alpha, draws
     ).unbind(1)
-    foreseen = critic(system, torch.zeros_like(alpha), x, alpha)
+    foreseen = critic(system, x.new_zeros(len(x)), x, alpha)
     yardstick = scales.span.maximum(scales.unit).maximum((plain - foreseen).std(0).to(x) / 4)
-    if target.column is None:
-        mix = scales.weights(alpha) * scales.span / yardstick
-    else:
-        mix = x.new_tensor([target.column == REWARD, target.column != REWARD]) / yardstick
-    misses = ((foreseen - adjusted) * mix).sum(1).view(GROUPS, PATHS)
+    misses = (foreseen - adjusted) / yardstick
+    if target.columns is None:
+        misses = (misses * scales.weights(alpha) * scales.span).sum(1, keepdim=True)
+    misses = misses[:, target.columns or slice(None)].unflatten(0, (GROUPS, PATHS))
     return float((misses.mean(1).abs() - 3 * misses.std(1) / math.sqrt(PATHS)).max())

@@ -51,7 +51,7 @@ class Outcome(Enum):
 def search(job: Job, target: Target, network: Network, untrained: bool = False) -> Network:
     """The best policy found from this one, with a critic that values it."""
     if network.constants is None:
-        alpha = network.scales.alpha(network.scales.span.new_tensor([0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1.0]))
+        alpha = network.scales.ladders([0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1.0])
         network = replace(
             network, constants=constant_search(job, network).along_frontier(alpha, COMPARED_PATHS // 4)
         )
@@ -159,16 +159,16 @@ def constant_search(job: Job, network: Network) -> ConstantSearch:
 
 @torch.no_grad()
 def lead_over_constants(
-    job: Job, network: Network, alpha: float, judged_at: float
+    job: Job, network: Network, alpha: Tensor, judged_at: Tensor
 ) -> tuple[Estimate, Tensor]:
     """The lead in J of the policy at alpha over the best of the network's constants, and that constant."""
     assert network.constants is not None
     system, search = job.system, constant_search(job, network)
     x = search.starts.repeat_interleave(COMPARED_PATHS, 0)
-    alphas = x.new_full((len(x),), alpha)
+    alphas = alpha.expand(len(x), -1)
     act, paths = partial(network.act, system, alpha=alphas), search.common_paths(COMPARED_PATHS)
     own = search.run(act, network.begin(system, x, alphas), 1, paths)
-    weights = network.scales.relative(x.new_tensor(judged_at)).double()
+    weights = network.scales.relative(judged_at).double()
     leads = (own - search.hold(network.constants, COMPARED_PATHS)) @ weights
     best = leads.mean(1).nan_to_num(torch.inf).argmin()
     return Estimate.of(leads[best]), network.constants[best]
@@ -176,7 +176,7 @@ def lead_over_constants(
 
 def behind_constants(job: Job, network: Network) -> tuple[float, Tensor]:
     """The most by which the policy surely trails a constant control along the frontier, and that control."""
-    alphas = [1 - (1 - network.scales.floor) * rest for rest in (0.9, 0.5, 0.2, 0.02)]
+    alphas = network.scales.ladders([0.1, 0.5, 0.8, 0.98])
     leads = [lead_over_constants(job, network, alpha, alpha) for alpha in alphas]
     lead, constant = min(leads, key=lambda found: found[0].bound(SURE))
     return -lead.bound(SURE), constant

@@ -44,7 +44,7 @@ class ScaleEstimation:
         )
         network, patience = new_network(job, self.first), PATIENCE
         if system.thresholds:
-            x, alpha = job.draws.starts(256), self.first.alpha(whole_frontier(job.draws, 256))
+            x, alpha = job.draws.starts(256), self.first.scattered(whole_frontier(job.draws, 256), job.draws)
             tight = system.carry(x, system.tightened(self.seen.final)[:1])
             network.threshold_rule = fit_rule(system, self.first, tight, alpha)
         for number in range(MOST_TRIALS):

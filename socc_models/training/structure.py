@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import compress, count
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from socc_models.dynamics.discontinuities import Function, bracket_jumps, is_discontinuous
-from socc_models.dynamics.functions import RUNNING, TERMINAL
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.features import smooth_in_time
 from socc_models.training.survey import Survey
@@ -19,6 +19,7 @@ from socc_models.training.survey import Survey
 PROBES = 2048
 MOST_SWITCHED = 32  # controls that are searched for levels
 MOST_JUMPS, EVEN_LEVELS = 3, 7  # for each control: jumps that stay in one place, and levels for any others
+MOST_LEVELS = EVEN_LEVELS + 2 * MOST_JUMPS
 CLEARANCE = 2e-5  # of a control's range between a level and its jump, so that float64 agrees on the side
 TIME_PROBES, MOST_SERIES = 16, 3
 JAGGED = 0.03  # of a series' variation in time that smooth functions miss
@@ -28,45 +29,53 @@ STEEPEST_FORECAST = 100.0  # beyond which a flow is too unstable to be worth for
 OfPoint = Callable[[Tensor, Tensor], Tensor]  # (x, u) -> (n,)
 
 
-def scalar_functions(system: System, date: Tensor, spread: Tensor, draws: Draws) -> dict[str, OfPoint]:
-    """f, g, and a mix of the states' moves under fixed noise."""
+def scalar_functions(
+    system: System, date: Tensor, spread: Tensor, draws: Draws, calm: Tensor | None = None
+) -> dict[str, OfPoint]:
+    """f, g, and a mix of the states' moves under fixed noise, which is random unless `calm` gives it."""
     noise, mix = draws.increments(len(date)), draws.normal(system.visible) / system.shown(spread)
+
+    noise = noise if calm is None else calm.expand_as(noise)
 
     def move(x: Tensor, u: Tensor) -> Tensor:
         return (system.dynamics.step(date, system.shown(x), u, noise) - system.shown(x)) @ mix
 
-    return {name: partial(system.rate, name, date) for name in RUNNING} | {"dynamics": move}
+    return {name: partial(system.rate, name, date) for name in system.running_names} | {"dynamics": move}
 
 
 def find_discontinuities(
     system: System, seen: Survey, spread: Tensor, draws: Draws
 ) -> tuple[tuple[str, ...], Tensor]:
-    """The functions that jump, and the levels (k, L) of the controls that jump or have a dead zone."""
+    """The functions that jump, and the levels (k, L) of each choice, jump or dead zone in the controls."""
     # Twice as far from the mean as paths went, so that a jump just beyond them is found too.
     ends = torch.cat([seen.final, 2 * seen.final - seen.final.mean(0)])
     ends = ends[draws.integers(len(ends), len(ends))]
-    found = [name for name in TERMINAL if is_discontinuous(partial(system.final, name), ends)]
+    found = [name for name in system.terminal_names if is_discontinuous(partial(system.final, name), ends)]
     date, x, u = seen.some(PROBES, draws)
     anywhere = system.controls.home + 1.5 * system.controls.radius * draws.normal(*u.shape)
     u[::2] = system.controls.project(anywhere)[::2]
     in_control: list[Function] = []
+    discrete = (seen.states == seen.states.round()).all(
+        0
+    )  # such as a regime, with nothing between its values
     functions = scalar_functions(system, date, spread, draws)
     for name, function in functions.items():
         if is_discontinuous(partial(function, x), u):
             in_control.append(partial(function, x))
             found.append(name)
-        elif is_discontinuous(partial(held, function, u), x):
+        elif is_discontinuous(partial(held, function, u, x, discrete), x):
             found.append(name)
-    levels = u.new_zeros(system.controls.size, 0)
-    if system.controls.separable and system.controls.size <= MOST_SWITCHED:
-        move = partial(functions["dynamics"], x)
-        each = torch.stack([levels_of(system, in_control, move, u, axis) for axis in range(len(levels))])
-        levels = each[:, each.isfinite().any(0)]  # the even ones stay first
-    return tuple(found), levels
+    options, move = system.controls.levels, partial(functions["dynamics"], x)
+    levels = pad(options, (0, max(MOST_LEVELS - options.shape[1], 0)), value=torch.nan)
+    if sum(system.controls.separable) <= MOST_SWITCHED:
+        for axis in compress(count(), system.controls.separable):
+            levels[axis, :MOST_LEVELS] = levels_of(system, in_control, move, u, axis)
+    return tuple(found), levels[:, levels.isfinite().any(0)]  # the even ones stay first
 
 
-def held(function: OfPoint, u: Tensor, x: Tensor) -> Tensor:
-    return function(x, u)
+def held(function: OfPoint, u: Tensor, own: Tensor, discrete: Tensor, x: Tensor) -> Tensor:
+    """The function of the continuous states, with each point's own control and discrete states."""
+    return function(own.where(discrete, x), u)
 
 
 def has_dead_zone(move: Function, u: Tensor, axis: int, values: Tensor) -> bool:
@@ -84,7 +93,7 @@ def levels_of(system: System, jumping: list[Function], move: Function, u: Tensor
     places = torch.cat([u[:0, axis], *((left + right)[:, axis] / 2 for left, right in sides)])
     low, high = system.controls.corners()[:, axis].aminmax()
     even = low.lerp(high, torch.linspace(0, 1, EVEN_LEVELS, dtype=u.dtype, device=u.device))
-    levels, clearance = u.new_full((EVEN_LEVELS + 2 * MOST_JUMPS,), torch.nan), CLEARANCE * (high - low)
+    levels, clearance = u.new_full((MOST_LEVELS,), torch.nan), CLEARANCE * (high - low)
     if len(places) or has_dead_zone(move, u, axis, even):
         levels[:EVEN_LEVELS] = even
     for jump in range(MOST_JUMPS):
@@ -107,7 +116,8 @@ def find_calendar(system: System, seen: Survey, spread: Tensor, draws: Draws) ->
     dates = torch.arange(system.steps, dtype=x.dtype, device=x.device)
 
     def at(date: Tensor) -> Tensor:
-        functions = scalar_functions(system, date.expand(len(x)), spread, draws.fork(0, "calendar"))
+        calm = draws.shocks.calm(int(date)) if system.dynamics.remembers else None  # scenarios have seasons
+        functions = scalar_functions(system, date.expand(len(x)), spread, draws.fork(0, "calendar"), calm)
         return torch.cat([function(x, u) for function in functions.values()])
 
     series = torch.stack([at(date) for date in dates]).double().nan_to_num(0, 0, 0)
@@ -137,7 +147,10 @@ def find_forecast(system: System, seen: Survey, spread: Tensor, draws: Draws) ->
     candidates = torch.cat([controls.home[None], controls.corners()])
 
     def risk(u: Tensor) -> Tensor:
-        up, down = (system.dynamics.step(date, x, u.repeat(len(x), 1), side * noise) for side in (1, -1))
+        up, down = (
+            system.dynamics.step(date, x, u.repeat(len(x), 1), z)
+            for z in (noise, draws.shocks.opposite(noise))
+        )
         return ((up - down).abs().mean(0) / spread).nan_to_num(torch.inf)
 
     risks = torch.stack([risk(u) for u in candidates])
@@ -147,7 +160,7 @@ def find_forecast(system: System, seen: Survey, spread: Tensor, draws: Draws) ->
     points, slopes = [point.double()], []
     for index in range(system.steps):
         after = system.dynamics.step(
-            held[:, 0] * 0 + index, point + bumps, held, 0 * noise[:1].expand(d + 1, -1)
+            held[:, 0] * 0 + index, point + bumps, held, draws.shocks.calm(index).expand(d + 1, -1)
         )
         slopes.append(((after[1:] - after[0]).diagonal() / ((point + bumps)[1:] - point).diagonal()).double())
         point = after[0]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.functions import REAL
 from socc_models.dynamics.rollout import Act, earned, rollout
-from socc_models.dynamics.samples import Draws
 from socc_models.dynamics.system import System
 from socc_models.errors import ProblemError
 from socc_models.training.exploration import MOST_DATES
@@ -37,7 +37,7 @@ class Survey:
 
 def survey(system: System, act: Act, x: Tensor, draws: Draws, copies: int = 1) -> Survey:
     """Paths in antithetic pairs."""
-    kept, totals = [], x.new_zeros(len(x), 2, dtype=torch.float64)
+    kept, totals = [], x.new_zeros(len(x), system.columns, dtype=torch.float64)
     for step in rollout(system, act, x, draws, copies=copies, antithetic=True):
         totals += earned(system, step)
         if step.index % math.ceil(system.steps / MOST_DATES) == 0:
@@ -55,19 +55,12 @@ def spread_of(values: Tensor, otherwise: float = 1.0) -> Tensor:
 
 def check_precision(system: System, seen: Survey) -> None:
     """Refuse a state that float32 rounds too coarsely beside its own movement, if a payoff feels that."""
-    x, t, horizon = system.shown(seen.states), system.clock(seen.dates), system.problem.horizon
-    level = x.double().abs().median(0).values
-    # From the coefficients too, since rounding may have swallowed every move.
-    some = t[:: len(t) // 64 + 1], x[:: len(t) // 64 + 1], seen.controls[:: len(t) // 64 + 1]
-    drift, sigma = (system.call(name, *some).double() for name in system.diffusion.function_names)
-    pace = (
-        drift.abs().mean(0) * horizon
-        + (sigma.square().sum(-1).view(-1, system.visible).mean(0) * horizon).sqrt()
-    )
-    movement, rounding = (
-        pace.maximum(x.double().std(0)),
-        torch.finfo(REAL).eps * level * math.sqrt(system.steps),
-    )
+    x = system.shown(seen.states)
+    level, movement = x.double().abs().median(0).values, x.double().std(0)
+    if system.is_diffusion:  # from the coefficients too, since rounding may have swallowed every move
+        some = (rows[:: len(x) // 64 + 1] for rows in (seen.dates, x, seen.controls))
+        movement = movement.maximum(system.diffusion.reach(*some))
+    rounding = torch.finfo(REAL).eps * level * math.sqrt(system.steps)
 
     def payoffs(shift: Tensor) -> tuple[Tensor, Tensor]:
         running = system.running(seen.dates, seen.states + shift, seen.controls) * system.steps

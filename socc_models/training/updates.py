@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.bellman import look_ahead
 from socc_models.networks.critic import Critic
@@ -48,7 +48,15 @@ class Update:
             return pde_loss(system, critic, batch, u, self.draws)
         with torch.no_grad():
             ahead = look_ahead(
-                system, critic, batch.date, batch.x, u, batch.alpha, self.draws, later=batch.next
+                system,
+                critic,
+                batch.date,
+                batch.x,
+                u,
+                batch.alpha,
+                self.draws,
+                later=batch.next,
+                own=batch.noise,
             )
         return euler_loss(system, critic, batch, ahead)
 

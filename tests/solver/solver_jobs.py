@@ -2,7 +2,7 @@
 
 import torch
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.settings import TrainingSettings, stage_settings
 from socc_models.training.job import Job

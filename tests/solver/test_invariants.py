@@ -10,8 +10,8 @@ from scipy.stats import chi2
 from solver_cases import TINY, Tracking, effort_problem
 
 from socc_models import Box, ProblemError, Simplex, solve
+from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.quadrature import quadrature_nodes, rules
-from socc_models.dynamics.samples import Draws
 from socc_models.dynamics.system import System
 from socc_models.networks.storage import FORMAT_VERSION, load_network, write_tensors
 from socc_models.solution.answers import spline_between_alphas

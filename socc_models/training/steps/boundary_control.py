@@ -3,16 +3,18 @@
     u*(t, x) = lim over alpha -> 1 of argmax E[(1 - alpha) reward / span - alpha cost / span]
 
 Training crowds towards alpha = 1 but keeps the rest of the frontier in view. At states where the cost is
-indifferent, the policy at 1 therefore continues what the reward asks for just below it.
+indifferent, the policy at 1 therefore continues what the reward asks for just below it. With several limits
+there is such a control for each mix of their costs.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
-from socc_models.dynamics.samples import Draws
+from socc_models.dynamics.draws import Draws
 from socc_models.networks.network import Network
 from socc_models.training.job import Job, Target, whole_frontier
 from socc_models.training.judge import SURE
@@ -37,5 +39,6 @@ def train(job: Job) -> Network:
         if (revised := scales.revised(network)) is None:
             break
         network = search(job, target, revised, untrained=True)
-    lead, constant = lead_over_constants(job, network, 1.0, judged_at=1 - TIE_BREAK)
-    return replace(network, least_cost_constant=constant) if lead.bound(SURE) < 0 else network
+    leads = [lead_over_constants(job, network, mix, (1 - TIE_BREAK) * mix) for mix in network.scales.alone]
+    constants = torch.stack([u if lead.bound(SURE) < 0 else torch.nan * u for lead, u in leads])
+    return replace(network, least_cost_constant=constants) if constants.isfinite().any() else network

@@ -14,4 +14,4 @@ from socc_models.training.policy_evaluation import fit
 
 
 def train(job: Job, boundary_control: Network) -> Network:
-    return fit(job, Target(boundary_alone, column=REWARD, exploration=0.1), boundary_control)
+    return fit(job, Target(boundary_alone, columns=slice(REWARD + 1), exploration=0.1), boundary_control)

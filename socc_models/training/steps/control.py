@@ -6,6 +6,7 @@ Along an optimal path the multiplier dV/dp is constant, so the budget is indexed
     C(t, x, alpha) = the cost to go of that control,    C(t, x, 1) = w(t, x)
 
 Pham's budget process is P = C(t, X, alpha), with dP = -g dt + a . dW and a = sigma' D_x C.
+With several limits, alpha, C and P have an entry for each.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def train(job: Job, boundary_control: Network, boundary: Network, boundary_value
 
 def coverage(job: Job, network: Network) -> Coverage:
     system, draws = job.system, job.draws
-    alpha = network.scales.alpha(whole_frontier(draws, COVERAGE_PATHS))
+    alpha = network.scales.scattered(whole_frontier(draws, COVERAGE_PATHS), draws)
     x = network.begin(system, draws.starts(COVERAGE_PATHS), alpha)
     steps = rollout(system, partial(network.act, system, alpha=alpha), x, draws)
     return Coverage.of(system, steps, network.scales.state_spread, draws)
