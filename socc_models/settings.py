@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -42,7 +43,7 @@ class EvaluationSettings:
     seed: int
     paths: int
     start: Sequence[float] | None
-    budget: float | None
+    budget: float | Mapping[str, float] | None
 
 
 class Effort(NamedTuple):
@@ -144,6 +145,12 @@ def parse(name: str, given: Any) -> Any:
                 return float(given)
         elif given is None:
             return None
+        elif name == "budget" and (isinstance(given, Mapping) or "=" in str(given)):
+            expected = "a finite number for each limit, such as tail=0.1,turnover=2"
+            pairs = given.items() if isinstance(given, Mapping) else re.findall(r",?([^=]+)=([^,]*)", given)
+            budgets = {limit.strip(): float(budget) for limit, budget in pairs}
+            if len(budgets) == len(pairs) > 0 and all(map(math.isfinite, budgets.values())):
+                return budgets
         else:
             expected = "a finite number" if name == "budget" else "finite numbers, such as 1.0,0.5"
             parts: Any = given.strip("[]() ").split(",") if isinstance(given, str) else given

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from socc_models.dynamics.estimate import Estimate
+from socc_models.dynamics.estimate import Array, Estimate
 from socc_models.evaluation.agreement import Agreement
 from socc_models.evaluation.constant import ConstantComparison
 from socc_models.evaluation.gap import GapMethod
@@ -13,12 +13,13 @@ from socc_models.evaluation.outcomes import Figures
 from socc_models.evaluation.residuals import Residual
 from socc_models.evaluation.slices import Slice
 from socc_models.evaluation.trace import Fans
-from socc_models.evaluation.trial import Array
 from socc_models.solution.plan import Plan, PlanKey
 
 
 @dataclass(frozen=True)
 class PlanFigures:
+    """The budget, the cost and the shadow price are the lead limit's."""
+
     budget: float
     reward: Estimate
     cost: Estimate
@@ -27,8 +28,25 @@ class PlanFigures:
     key: PlanKey
 
     @staticmethod
-    def of(plan: Plan) -> PlanFigures:
-        return PlanFigures(plan.budget, plan.reward, plan.cost, plan.shadow_price, plan.binding, plan.key)
+    def of(plan: Plan, lead: str) -> PlanFigures:
+        budget, cost, price = plan.budgets[lead], plan.costs[lead], plan.shadow_prices[lead]
+        return PlanFigures(budget, plan.reward, cost, price, plan.binding, plan.key)
+
+
+@dataclass(frozen=True)
+class LimitFigures:
+    words: str
+    """What the budget bounds."""
+    budget: float
+    least_budget: float
+    """Of this limit alone or, after a refusal, its part of the nearest budgets that were met."""
+    cost: Estimate | None
+    """The plan's."""
+    shadow_price: float
+    binding: bool
+    """After a refusal, whether it is part of the conflict."""
+    frontier: dict[str, Array]
+    """As this limit is tightened, with the others at the plan's prices."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +61,19 @@ class Distribution:
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """Without a plan, all that concerns a policy is about the least-cost one."""
+    """Without a plan, all that concerns a policy is about the least-cost one.
 
-    limit: str
-    """What the budget bounds, in words."""
+    With several limits, whatever speaks of one is about the `lead`, which has most weight in the plan.
+    """
+
+    limits: dict[str, LimitFigures]
+    lead: str
+    named: bool
+    """Whether the user named the limits."""
     state_names: list[str]
     control_names: list[str]
     start: list[float]
-    budget: float
     test_paths: int
-    least_budget: float
-    """The least that a policy or a constant control was found to meet from the start."""
     plan: PlanFigures | None
     rejected_risk: Estimate | None
     """The risk, by plain simulation, of a plan that was turned down for it."""
@@ -65,13 +85,14 @@ class Findings:
     scatter: tuple[float, float]
     """The standard deviations of reward and cost from path to path."""
 
-    frontier: dict[str, Array]
     value_curve: tuple[Array, Array]
     at_start: dict[str, Agreement]
     over_starts: dict[str, Agreement]
     residuals: dict[str, Residual]
-    martingale: Martingale
-    gap: Estimate
+    """Empty under `Scenarios`, which have no expectation one step ahead."""
+    martingale: Martingale | None
+    """A diffusion's."""
+    gap: Estimate | None
     gap_method: GapMethod
 
     simulated: Figures
@@ -88,3 +109,24 @@ class Findings:
 
     trained_briefly: bool = False
     """Whether some network is known to have had fewer iterations than the standard effort gives."""
+
+    @property
+    def limit(self) -> str:
+        return self.limits[self.lead].words
+
+    @property
+    def budget(self) -> float:
+        return self.limits[self.lead].budget
+
+    @property
+    def least_budget(self) -> float:
+        """The least that a policy or a constant control was found to meet from the start."""
+        return self.limits[self.lead].least_budget
+
+    @property
+    def frontier(self) -> dict[str, Array]:
+        return self.limits[self.lead].frontier
+
+    @property
+    def several(self) -> bool:
+        return len(self.limits) > 1

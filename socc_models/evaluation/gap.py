@@ -29,11 +29,13 @@ FAR_TRIES, CLIMBS = 3, 6
 STRATA = 8
 FIRST_STRIDE = 0.1  # in the controls' spreads
 
-GapMethod = Literal["policy improvement", "last training round"]
+GapMethod = Literal["policy improvement", "last training round", "none"]
 
 
-def estimate_gap(trial: Trial, policy: FixedPolicy) -> tuple[Estimate, GapMethod]:
+def estimate_gap(trial: Trial, policy: FixedPolicy) -> tuple[Estimate | None, GapMethod]:
     gain = trial.solution.networks["control"].last_gain
+    if gain is None and trial.system.dynamics.remembers:  # one row ahead, a control could only fit that row
+        return None, "none"
     if gain is None:
         return improvement_gain(trial, policy), "policy improvement"
     return Estimate(max(gain.mean, 0.0), gain.stderr), "last training round"
@@ -48,7 +50,7 @@ def improvement_gain(trial: Trial, policy: FixedPolicy) -> Estimate:
         chunk = next(chunks)
 
         def merit(purpose: str, tried: Tensor) -> Tensor:
-            alpha, critic = torch.full_like(date, policy.alpha), trial.solution.networks["value"].critic
+            alpha, critic = policy.alphas(x), trial.solution.networks["value"].critic
             draws = trial.draws(f"{purpose} {chunk}")
             ahead = look_ahead(trial.system, critic, date, x, tried, alpha, draws, strata).total.T
             return (ahead.double() * trial.scales.weights(alpha)).sum(1)

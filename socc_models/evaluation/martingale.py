@@ -13,7 +13,6 @@ from torch import Tensor
 
 from socc_models.dynamics.estimate import Estimate
 from socc_models.dynamics.rollout import in_chunks, rollout
-from socc_models.dynamics.system import COST
 from socc_models.evaluation.trial import Trial
 from socc_models.solution.plan import FixedPolicy
 
@@ -40,19 +39,19 @@ def check_martingale(trial: Trial, policy: FixedPolicy) -> Martingale:
     system, answers, draws = trial.system, trial.solution.answers, trial.draws("martingale")
 
     def integrate(x: Tensor) -> Tensor:
-        date, alpha = x.new_zeros(len(x)), x.new_full((len(x),), policy.alpha)
-        budget = policy.budget_left(date, x).double() - policy.key.unspent
+        date, alpha = x.new_zeros(len(x)), policy.alphas(x)
+        budget = (policy.budget_left(date, x).double() - policy.unspent)[:, trial.lead]
         spent, dip = torch.zeros_like(budget), torch.zeros_like(budget)
         for step in rollout(system, policy.control, x, draws):
-            a = answers.integrand(step.date, step.x, step.u, alpha).nan_to_num(0, 0, 0)
-            cost = system.running(step.date, step.x, step.u)[:, COST]
+            a = answers.integrand(step.date, step.x, step.u, alpha)[:, trial.lead].nan_to_num(0, 0, 0)
+            cost = system.running(step.date, step.x, step.u)[:, trial.column]
             budget, spent = budget - cost + (a * step.noise).sum(1), spent + cost
-            dip = dip.maximum(answers.least_budget(step.date + 1, step.after) - budget)
-        final = system.final("cost", step.after)
+            dip = dip.maximum(answers.least_budgets(step.date + 1, step.after)[:, trial.lead] - budget)
+        final = system.terminal(step.after)[:, trial.column]
         return torch.stack([budget - final, dip, spent + final], 1)
 
     miss, dip, cost = in_chunks(integrate, trial.starts(policy, trial.fraction(8))).unbind(1)
-    noticeable = NOTICEABLE * float(trial.scales.span[COST])
+    noticeable = NOTICEABLE * float(trial.scales.span[trial.column])
     return Martingale(
         end_miss=Estimate.of(miss),
         end_spread=float(miss.std()),

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from socc_models.dynamics.estimate import Estimate
+from socc_models.dynamics.estimate import Estimate, Estimates
 from socc_models.dynamics.law import Law
 from socc_models.dynamics.rollout import Act, earned, in_chunks, rollout
 from socc_models.dynamics.stress import Stress
-from socc_models.dynamics.system import COST, REWARD
+from socc_models.dynamics.system import COSTS, REWARD
 from socc_models.evaluation.trial import Trial
 from socc_models.solution.plan import FixedPolicy
 
@@ -23,9 +23,9 @@ class Outcomes:
     """What each path came to."""
 
     totals: Tensor
-    """(n, 2), reward and cost. The cost is taken at the thresholds that the paths carried."""
-    risk: Tensor
-    """(n,), whose mean is the limit's own figure. It is the cost at the sample's best thresholds."""
+    """(n, 1 + K), reward and costs. These are taken at the thresholds that the paths carried."""
+    risks: Tensor
+    """(n, K), whose means are the limits' own figures: the costs at the sample's best thresholds."""
     final: Tensor
     """(n, d)"""
 
@@ -34,10 +34,14 @@ class Outcomes:
 class Figures:
     reward: Estimate
     risk: Estimate
+    """The lead's."""
+    risks: list[Estimate]
+    """Each limit's."""
 
     @staticmethod
-    def of(outcomes: Outcomes) -> Figures:
-        return Figures(Estimate.of(outcomes.totals[:, REWARD]), Estimate.of(outcomes.risk))
+    def of(trial: Trial, outcomes: Outcomes) -> Figures:
+        risks = list(Estimates.of(outcomes.risks))
+        return Figures(Estimate.of(outcomes.totals[:, REWARD]), risks[trial.lead], risks)
 
 
 def simulate(trial: Trial, act: Act, x: Tensor, law: Law | None = None) -> Outcomes:
@@ -45,15 +49,15 @@ def simulate(trial: Trial, act: Act, x: Tensor, law: Law | None = None) -> Outco
     system, draws = trial.system, trial.draws("outcomes")
 
     def run(rows: Tensor) -> Tensor:
-        sums = rows.new_zeros(len(rows), 2, dtype=torch.float64)
+        sums = rows.new_zeros(len(rows), system.columns, dtype=torch.float64)
         for step in rollout(system, act, rows, draws, law=law):
             sums += earned(system, step)
         return torch.cat([sums, step.after], 1)
 
-    sums, final = in_chunks(run, x, size=PATHS_AT_ONCE).tensor_split([2], 1)
+    sums, final = in_chunks(run, x, size=PATHS_AT_ONCE).tensor_split([system.columns], 1)
     final = final.to(x)
-    excess = system.final("cost", final).double() - system.final("cost", system.tightened(final))
-    return Outcomes(sums, sums[:, COST] - excess, system.shown(final))
+    excess = system.terminal(final).double() - system.terminal(system.tightened(final))
+    return Outcomes(sums, (sums - excess)[:, COSTS], system.shown(final))
 
 
 def under_scenario(trial: Trial, policy: FixedPolicy, name: str) -> Outcomes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -23,11 +24,12 @@ class Evaluation(Findings):
             "short_frontier": frontier_is_short(self),
             "limit": self.limit,
             "start": self.start,
-            "budget": self.budget,
-            "least_budget": self.least_budget,
-            "plan": self.plan and asdict(self.plan) | {"key": self.plan.key._asdict()},
+            "budget": self._each("budget") if self.several else self.budget,
+            "least_budget": self._each("least_budget") if self.several else self.least_budget,
+            "conflict": [name for name, limit in self.limits.items() if limit.binding and not self.plan],
+            "plan": self._plan_summary(),
             "first_control": self.first_control,
-            "estimated_gap": asdict(self.gap),
+            "estimated_gap": self.gap and asdict(self.gap),
             "gap_method": self.gap_method,
             "simulated": asdict(self.simulated),
             "constant": self.constant and asdict(self.constant),
@@ -35,8 +37,22 @@ class Evaluation(Findings):
             "at_start": each_as_dict(self.at_start),
             "over_starts": each_as_dict(self.over_starts),
             "residuals": each_as_dict(self.residuals),
-            "martingale": asdict(self.martingale),
+            "martingale": self.martingale and asdict(self.martingale),
         }
+
+    def _each(self, figure: str) -> dict[str, Any]:
+        return {name: getattr(limit, figure) for name, limit in self.limits.items()}
+
+    def _plan_summary(self) -> dict[str, Any] | None:
+        if self.plan is None:
+            return None
+        plan = asdict(self.plan) | {"key": self.plan.key._asdict()}
+        if self.named:
+            plan |= {"costs": each_as_dict(self._each("cost")), "shadow_prices": self._each("shadow_price")}
+        if self.several:  # one limit's figure must not pass for the plan's
+            del plan["cost"], plan["shadow_price"]
+            plan["budget"] = self._each("budget")
+        return plan
 
     def metrics(self) -> dict[str, float]:
         """The summary's numbers under dotted names. An estimate gives NAME and NAME_stderr."""
@@ -53,6 +69,7 @@ def each_as_dict(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def numbers_in(name: str, entry: object) -> Iterator[tuple[str, float]]:
     if isinstance(entry, dict):
         for key, inner in entry.items():
-            yield from numbers_in(name + {"mean": "", "stderr": "_stderr"}.get(key, f".{key}"), inner)
+            valid = re.sub(r"[^\w -]", "_", key)  # a limit's name may hold any sign
+            yield from numbers_in(name + {"mean": "", "stderr": "_stderr"}.get(key, f".{valid}"), inner)
     elif isinstance(entry, int | float) and math.isfinite(entry):
         yield name, float(entry)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import accumulate
@@ -10,40 +9,35 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from socc_models.dynamics.estimate import Estimate
-from socc_models.dynamics.system import COST, REWARD
-from socc_models.errors import InfeasibleBudget, TrainingError
+from socc_models.dynamics.estimate import Array, Estimate, Estimates, as_array
+from socc_models.dynamics.system import REWARD
+from socc_models.errors import TrainingError
 from socc_models.evaluation.agreement import at_start, over_starts
-from socc_models.evaluation.constant import compare_with_constant, least_constant_cost
+from socc_models.evaluation.constant import compare_with_constant
 from socc_models.evaluation.findings import Distribution, PlanFigures
 from socc_models.evaluation.frontier import (
     MIDDLE,
-    FrontierPoint,
-    frontier_columns,
-    middle_budget,
     simulate_frontier,
     value_curve,
 )
 from socc_models.evaluation.gap import estimate_gap
+from socc_models.evaluation.mandate import choose_plan, limit_figures
 from socc_models.evaluation.martingale import check_martingale
 from socc_models.evaluation.outcomes import Figures, Outcomes, simulate, under_scenario
 from socc_models.evaluation.residuals import pde_residuals
 from socc_models.evaluation.result import Evaluation
 from socc_models.evaluation.slices import policy_map, viable_domain
 from socc_models.evaluation.trace import trace
-from socc_models.evaluation.trial import FEWEST_PATHS, Array, Trial, as_array
+from socc_models.evaluation.trial import Trial
 from socc_models.evaluation.verdict import breaks_limit
 from socc_models.problem.limits import Limit
-from socc_models.settings import USUAL_PATHS, EvaluationSettings, Progress, Settings
-from socc_models.solution.calibration import NEGLIGIBLE, ROUNDING, SURE
+from socc_models.settings import EvaluationSettings, Progress, Settings
 from socc_models.solution.plan import FixedPolicy, Plan
-from socc_models.solution.queries import MOST_PATHS
 from socc_models.solution.solution import Solution
 
 WORK = {"frontier": 12, "plan": 40, "paths": 10, "constant": 20, "starts": 8, "checks": 10}  # rough shares
 MOST_QUANTILES = 8192
 REJECTION = 4  # standard errors; a sound plan's plain risk is so far above its budget once in 30,000 runs
-MOST_RAISES = 6  # of a budget that nobody asked for
 
 
 @torch.no_grad()
@@ -51,21 +45,33 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     """Plan for the settings' start and budget, and try the plan and the networks on test paths."""
     chosen = EvaluationSettings(**settings)
     problem, trial, finished = solution.problem, Trial(solution, chosen), reporter(progress)
-    points = simulate_frontier(trial)
+    several = trial.system.limits > 1
+    points = [] if several else simulate_frontier(trial)  # with several, the plan sets the other prices
     finished("frontier")
-    asked = problem.budget if chosen.budget is None else chosen.budget
-    found = middle_plan(trial, points) if asked is None else find_plan(trial, float(asked))
-    plan, rejected_risk = found if isinstance(found, Plan) else None, None
-    policy = plan or trial.policy(1.0)
-    runs = {"policy": play(trial, policy)}
-    if plan and breaks_limit(risk := Estimate.of(runs["policy"].risk), plan.budget, REJECTION):
-        plan, rejected_risk, policy = None, risk, trial.policy(1.0)
-        runs["policy"] = play(trial, policy)
-    least = least_budget(trial, points[0].cost, found)
+    found = choose_plan(trial, chosen.budget, points)
+    plan = found if isinstance(found, Plan) else None
+    weights = plan.weights if plan else trial.scales.ladders([0.5])[-1]
+    lead = (
+        int(weights.argmax())
+        if isinstance(found, Plan)
+        else trial.system.limit_names.index(found.conflict[0])
+    )
+    rejected_risk, runs = None, {"policy": play(trial, plan)} if plan else {}
+    if plan and (broken := first_broken(plan, runs["policy"])):
+        plan, (lead, rejected_risk) = None, broken
+    trials = [trial.led_by(limit, weights) for limit in range(trial.system.limits)]
+    frontiers = [points or simulate_frontier(each) for each in trials]
+    limits = trial.system.named(
+        limit_figures(each, own, found, stands=plan is not None)
+        for each, own in zip(trials, frontiers, strict=True)
+    )
+    trial, points = trials[lead], frontiers[lead]
+    policy = plan or trial.policy(trial.cheapest)
+    runs = runs if plan else {"policy": play(trial, policy)}
     finished("plan")
 
     fans, paths = trace(trial, policy)
-    scenarios = {name: Figures.of(under_scenario(trial, policy, name)) for name in problem.scenarios}
+    scenarios = {name: Figures.of(trial, under_scenario(trial, policy, name)) for name in problem.scenarios}
     finished("paths")
     constant = None
     if plan:
@@ -79,28 +85,27 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     gap, gap_method = estimate_gap(trial, policy)
 
     evaluation = Evaluation(
-        limit=str(problem.cost) if isinstance(problem.cost, Limit) else "expected cost",
+        limits=limits,
+        lead=trial.name,
+        named=problem.limits is not None,
         state_names=solution.state_names,
         control_names=solution.control_names,
         start=trial.start,
-        budget=found.budget,
         test_paths=trial.paths,
-        least_budget=least,
-        plan=PlanFigures.of(plan) if plan else None,
+        plan=PlanFigures.of(plan, trial.name) if plan else None,
         rejected_risk=rejected_risk,
         key=policy.key,
         first_control=policy.act(0.0, trial.x)[0].tolist(),
-        span=as_pair(trial.scales.span),
-        scatter=as_pair(runs["policy"].totals.std(0)),
-        frontier=frontier_columns(trial, points),
-        value_curve=value_curve(trial, points),
+        span=as_pair(trial, trial.scales.span),
+        scatter=as_pair(trial, runs["policy"].totals.std(0)),
+        value_curve=value_curve(trial, limits[trial.name].frontier),
         at_start=at_start(trial, points),
         over_starts=averaged,
-        residuals=pde_residuals(trial, policy),
-        martingale=check_martingale(trial, policy),
+        residuals={} if trial.system.dynamics.remembers else pde_residuals(trial, policy),
+        martingale=check_martingale(trial, policy) if trial.system.is_diffusion else None,
         gap=gap,
         gap_method=gap_method,
-        simulated=Figures.of(runs["policy"]),
+        simulated=Figures.of(trial, runs["policy"]),
         scenarios=scenarios,
         constant=constant,
         distributions={name: distribution(trial, run) for name, run in runs.items()},
@@ -113,38 +118,12 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     return evaluation
 
 
-def find_plan(trial: Trial, budget: float) -> Plan | InfeasibleBudget:
-    paths = trial.solution.networks["control"].plan_paths * trial.paths // USUAL_PATHS
-    try:
-        return trial.solution.plan(trial.start, budget, paths=min(max(paths, 3 * FEWEST_PATHS), MOST_PATHS))
-    except InfeasibleBudget as refusal:
-        return refusal
-
-
-def middle_plan(trial: Trial, points: list[FrontierPoint]) -> Plan | InfeasibleBudget:
-    """Where the frontier is no longer than the noise in its cost, the budget rises until a plan meets it."""
-    largest = trial.solution.problem.max_budget
-    largest = math.inf if largest is None else largest
-    found = find_plan(trial, middle_budget(trial, points))
-    for raised in range(MOST_RAISES):
-        if isinstance(found, Plan) or found.budget >= largest:
-            break
-        room = max(found.least_budget - found.budget, NEGLIGIBLE * float(trial.scales.span[COST]))
-        found = find_plan(trial, min(found.least_budget + 2**raised * room, largest))
-    return found
-
-
-def least_budget(trial: Trial, least_cost: Estimate, found: Plan | InfeasibleBudget) -> float:
-    """The least of the least-cost policy's cost and the constant controls'.
-
-    After a refusal the user will ask for this figure next, so it then carries a plan's margin.
-    """
-    constant = Estimate(math.inf, 0.0)
-    with suppress(TrainingError):  # some systems blow up unless the control reacts
-        constant = least_constant_cost(trial)
-    if isinstance(found, Plan):
-        return min(least_cost.mean, constant.mean, found.cost.mean)
-    return min(found.least_budget, constant.bound(SURE) + ROUNDING * abs(constant.mean))
+def first_broken(plan: Plan, played: Outcomes) -> tuple[int, Estimate] | None:
+    """The first limit that plain simulation puts far above its budget, and its risk."""
+    each = enumerate(zip(Estimates.of(played.risks), plan.budgets.values(), strict=True))
+    return next(
+        ((limit, risk) for limit, (risk, budget) in each if breaks_limit(risk, budget, REJECTION)), None
+    )
 
 
 def play(trial: Trial, policy: FixedPolicy) -> Outcomes:
@@ -156,13 +135,13 @@ def distribution(trial: Trial, run: Outcomes) -> Distribution:
         stride = -(-len(values) // MOST_QUANTILES)
         return as_array(values.flatten().sort().values[stride // 2 :: stride])
 
-    limit = trial.solution.problem.cost
+    limit = trial.solution.problem.stated_limits[trial.name]
     outcome = quantiles(limit.outcome(run.final)) if isinstance(limit, Limit) else None
-    return Distribution(quantiles(run.totals[:, REWARD]), quantiles(run.totals[:, COST]), outcome)
+    return Distribution(quantiles(run.totals[:, REWARD]), quantiles(run.totals[:, trial.column]), outcome)
 
 
-def as_pair(values: Tensor) -> tuple[float, float]:
-    return float(values[REWARD]), float(values[COST])
+def as_pair(trial: Trial, values: Tensor) -> tuple[float, float]:
+    return float(values[REWARD]), float(values[trial.column])
 
 
 def reporter(progress: Progress | None) -> Callable[[str], None]:

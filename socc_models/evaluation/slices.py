@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from socc_models.dynamics.estimate import Array, as_array
 from socc_models.evaluation.trace import MEDIAN, Fans
-from socc_models.evaluation.trial import Array, Trial, as_array
+from socc_models.evaluation.trial import Trial
 from socc_models.solution.plan import FixedPolicy
 
 POINTS, MOST_DATES = 64, 48
@@ -29,7 +30,10 @@ def viable_domain(trial: Trial, fans: Fans) -> Slice:
     """w at the first, middle and last dates. A constraint's thresholds are chosen for the first alone."""
     steps = 0 if trial.system.thresholds else trial.system.steps
     return cut(
-        trial, fans, lambda t, x: trial.solution.boundary(t, x)[:, None], sorted({0, steps // 2, steps})
+        trial,
+        fans,
+        lambda t, x: trial.least_budgets(t, x)[:, trial.lead, None],
+        sorted({0, steps // 2, steps}),
     )
 
 

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from socc_models.dynamics.estimate import Array, as_array
 from socc_models.dynamics.rollout import earned, rollout
-from socc_models.evaluation.trial import Array, Trial, as_array
+from socc_models.evaluation.trial import Trial
 from socc_models.solution.plan import FixedPolicy
 
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
@@ -40,12 +41,12 @@ def trace(trial: Trial, policy: FixedPolicy) -> tuple[Fans, dict[str, Array]]:
     n, d, k = min(trial.fraction(8), MOST_PATHS), system.visible, system.controls.size
     kept = min(n, MOST_EXPORTED, max(MOST_NUMBERS // ((system.steps + 1) * len(names)), 1))
     starts = trial.starts(policy, n)
-    levels, so_far = starts.new_tensor(QUANTILES), starts.new_zeros(n, 2)
+    levels, so_far = starts.new_tensor(QUANTILES), starts.new_zeros(n, system.columns)
     quantiles, rows, mean_controls = [], [], []
 
     def note(date: Tensor, x: Tensor, u: Tensor) -> None:
-        table = torch.cat([x[:, :d], u, policy.budget_left(date, x)[:, None], so_far], 1)
-        quantiles.append(table[:, :-2].quantile(levels, dim=0))
+        table = torch.cat([x[:, :d], u, policy.budget_left(date, x), so_far], 1)
+        quantiles.append(table[:, : -system.columns].quantile(levels, dim=0))
         rows.append(table[:kept].clone())
 
     for step in rollout(system, policy.control, starts, trial.draws("trace")):
@@ -56,7 +57,11 @@ def trace(trial: Trial, policy: FixedPolicy) -> tuple[Fans, dict[str, Array]]:
 
     times, fan = np.linspace(0, system.problem.horizon, system.steps + 1), as_array(torch.stack(quantiles))
     fans = Fans(
-        times, fan[..., :d], fan[:-1, :, d : d + k], fan[..., -1], as_array(torch.stack(mean_controls))
+        times,
+        fan[..., :d],
+        fan[:-1, :, d : d + k],
+        fan[..., d + k + trial.lead],
+        as_array(torch.stack(mean_controls)),
     )
     index: list[NDArray[Any]] = [np.arange(kept).repeat(len(times)), np.tile(times, kept)]
     columns = as_array(torch.stack(rows, 1).flatten(0, 1).T.contiguous())
@@ -65,7 +70,13 @@ def trace(trial: Trial, policy: FixedPolicy) -> tuple[Fans, dict[str, Array]]:
 
 def column_names(trial: Trial) -> list[str]:
     """The problem's own names. One that is already taken gets its kind added."""
-    names, last = ["path", "time"], ["remaining_budget", "reward_so_far", "cost_so_far"]
+    whose = [f": {name}" for name in trial.system.limit_names] if trial.system.limits > 1 else [""]
+    last = [
+        *(f"remaining_budget{it}" for it in whose),
+        "reward_so_far",
+        *(f"cost_so_far{it}" for it in whose),
+    ]
+    names = ["path", "time"]
     for kind, given in (("state", trial.solution.state_names), ("control", trial.solution.control_names)):
         for name in given:
             while name in names or name in last:

@@ -2,37 +2,82 @@
 
 from __future__ import annotations
 
-from functools import cache
+from copy import copy
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.functions import draw_starts
 from socc_models.dynamics.rollout import in_chunks, rollout
+from socc_models.dynamics.system import COSTS
 from socc_models.networks.constant_controls import ConstantSearch
 from socc_models.problem.sets import Box
 from socc_models.settings import EvaluationSettings
 from socc_models.solution.measurement import Meter
 from socc_models.solution.plan import FixedPolicy, PlanKey
-from socc_models.solution.queries import as_start
+from socc_models.solution.queries import Numbers, as_start
 from socc_models.solution.solution import Solution
 
-Array = NDArray[np.float64]
-
+COST = 1  # the lead's place beside the reward, in the pairs that an evaluation keeps
 FEWEST_PATHS = 32  # below this a standard error means little
+DEAREST = 0.9  # the most weight that the other limits keep along the lead's frontier
 
 
 class Trial:
+    """Most checks look at one limit, the `lead`. Its frontier keeps the other limits at fixed prices."""
+
     def __init__(self, solution: Solution, settings: EvaluationSettings) -> None:
         self.solution, self.system, self.scales = solution, solution.system, solution.scales
-        self.seed, self.paths = settings.seed, settings.paths
+        self.seed, self.asked_paths = settings.seed, settings.paths
+        self.paths = int(min(settings.paths, solution.draws("test").shocks.paths))
         given = settings.start if settings.start is not None else solution.problem.start
         self.start = list(given) if given is not None else mean_start(solution)
         self.x = as_start(self.system, self.start)
-        self.meter = Meter(solution.answers, cache(solution.draws), self.x, self.paths)
+        self.meter = Meter(solution.answers, solution.draws, self.x, self.asked_paths)
+        self.lead, self._others = 0, 0 * self.scales.alone[0]
+
+    def led_by(self, lead: int, alpha: Tensor) -> Trial:
+        """The same trial of another limit, with the rest at the prices that alpha gives them."""
+        other, rest = copy(self), alpha * (1 - self.scales.alone[lead])
+        other.lead, other._others = (
+            lead,
+            rest / (1 - alpha[lead]).clamp(min=float(rest.sum()) / DEAREST + 1e-6),
+        )
+        return other
+
+    @property
+    def name(self) -> str:
+        return self.system.limit_names[self.lead]
+
+    @property
+    def column(self) -> int:
+        """The lead's, among the reward and the costs."""
+        return COSTS.start + self.lead
+
+    @property
+    def cheapest(self) -> Tensor:
+        """The alpha of the lead's least cost."""
+        return self.scales.alone[self.lead]
+
+    def alpha(self, share: Tensor) -> Tensor:
+        """(..., K): a share (...) of the way along the lead's frontier, from its floor to its least cost."""
+        return self._others.lerp(
+            self.cheapest, 1 - (1 - self.scales.floor[self.lead]) * (1 - share[..., None])
+        )
+
+    def least_budgets(self, t: float, x: Numbers) -> Tensor:
+        """w of each limit alone, (n, K)."""
+        return self.solution.boundary(t, x).view(-1, self.system.limits)
+
+    def value(self, x: Tensor, budgets: Tensor) -> Tensor:
+        """V at time 0 for budgets (n, K), where one that the networks put just out of reach counts as met."""
+        answers, date = self.solution.answers, x.new_zeros(len(x))
+        budgets = budgets.double().maximum(self.least_budgets(0.0, x))
+        if self.system.limits == 1:
+            return self.solution.value(0.0, x, budgets)
+        full = answers.best_start(date, x, budgets)
+        return answers.tangent(date, full, budgets, answers.alpha(date, full, budgets))
 
     def draws(self, purpose: str, use: str = "test") -> Draws:
         """The same purpose gives the same paths."""
@@ -41,16 +86,17 @@ class Trial:
 
     def fraction(self, divisor: int) -> int:
         """The number of paths for a part that needs fewer than all."""
-        return max(self.paths // divisor, FEWEST_PATHS)
+        lost = self.system.dynamics.remembers  # the control variate, and so the right to few paths
+        return max(self.paths // (min(divisor, 2) if lost else divisor), FEWEST_PATHS)
 
-    def full_states(self, x: Tensor, alpha: float | Tensor) -> Tensor:
-        """Starts as the solver holds them, with the constraint's best thresholds for alpha."""
+    def full_states(self, x: Tensor, alpha: Tensor) -> Tensor:
+        """Starts as the solver holds them, with the limits' best thresholds for alpha."""
         network = self.solution.networks["control"]
-        return in_chunks(lambda *rows: network.begin(self.system, *rows), x, x.new_ones(len(x)) * alpha)
+        return in_chunks(lambda *rows: network.begin(self.system, *rows), x, alpha.expand(len(x), -1))
 
-    def policy(self, alpha: float) -> FixedPolicy:
+    def policy(self, alpha: Tensor) -> FixedPolicy:
         thresholds = self.full_states(self.x, alpha)[0, self.system.visible :]
-        return self.solution.policy(PlanKey(alpha, *thresholds.tolist()))
+        return self.solution.policy(PlanKey.of(alpha, thresholds))
 
     def constant_search(self) -> ConstantSearch:
         return ConstantSearch(self.system, self.scales, self.x, self.draws("constants", "calibration"))
@@ -74,7 +120,3 @@ def mean_start(solution: Solution) -> list[float]:
     if isinstance(initial, Box):
         return [(low + high) / 2 for low, high in zip(initial.low, initial.high, strict=True)]
     return draw_starts(solution.problem, 2**14, seed=0).mean(0).tolist()
-
-
-def as_array(values: Tensor) -> Array:
-    return values.detach().to("cpu", torch.float64).numpy()

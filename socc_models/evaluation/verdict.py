@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from socc_models.dynamics.estimate import Estimate
-from socc_models.dynamics.system import COST, REWARD
+from socc_models.dynamics.system import REWARD
 from socc_models.evaluation.agreement import COLUMNS
 from socc_models.evaluation.findings import Findings
 from socc_models.evaluation.numerals import percent, plain, with_error
+from socc_models.evaluation.trial import COST
 from socc_models.solution.calibration import NEGLIGIBLE, ROUNDING, SURE
 
 LARGE_GAP, LARGE_ERROR = 0.02, 0.05  # in spans
@@ -29,7 +30,9 @@ def word(found: Findings) -> str:
 
 def headline(found: Findings) -> str:
     budget, plan = plain(found.budget, 6), found.plan
-    if plan:
+    if found.several and not found.rejected_risk:
+        text = headline_of_several(found)
+    elif plan:
         room = "" if plan.binding else ", with room to spare"
         text = (
             f"The limit is met within the model{room}: the {found.limit} is {with_error(plan.cost)} "
@@ -46,6 +49,24 @@ def headline(found: Findings) -> str:
             f"from this start is {plain(found.least_budget, 6)}."
         )
     return text + " The run looks undertrained, so better policies may exist." * bool(training_faults(found))
+
+
+def headline_of_several(found: Findings) -> str:
+    limits = found.limits
+    if found.plan:
+        each = "; ".join(
+            f"{name} is {with_error(limit.cost)} against {plain(limit.budget, 6)}"
+            + ("" if limit.binding else ", with room to spare")
+            for name, limit in limits.items()
+            if limit.cost
+        )
+        return f"Every limit is met within the model: {each}. The expected reward is {with_error(found.plan.reward)}."
+    asked = [f"{name} within {plain(limit.budget, 6)}" for name, limit in limits.items() if limit.binding]
+    nearest = [f"{name} = {plain(limit.least_budget, 6)}" for name, limit in limits.items()]
+    return (
+        f"No policy was found that keeps {' together with '.join(asked)}. The nearest budgets that one "
+        f"meets from this start are {', '.join(nearest)}."
+    )
 
 
 def frontier_range(found: Findings, column: int) -> float:
@@ -70,12 +91,15 @@ def yardsticks(found: Findings) -> list[float]:
 
 def training_faults(found: Findings) -> list[str]:
     yardstick, faults = yardsticks(found), []
-    gap = f"{percent(found.gap.mean)} of the frontier's span"
-    if found.gap_method == "policy improvement":
-        stretch = np.dot([1 - found.key.alpha, found.key.alpha], np.divide(yardstick, found.span))
+    gap, weight = (
+        f"{percent(found.gap.mean if found.gap else 0)} of the frontier's span",
+        np.sum(found.key.alpha),
+    )
+    if found.gap and found.gap_method == "policy improvement":
+        stretch = np.dot([1 - weight, weight], np.divide(yardstick, found.span))
         if found.gap.bound(-2) > LARGE_GAP * stretch:
             faults.append(f"the policy is an estimated {gap} from optimal")
-    elif found.gap.bound(-2) > LARGE_GAP:
+    elif found.gap and found.gap.bound(-2) > LARGE_GAP:
         faults.append(f"the policy still gained an estimated {gap} in its last round of training")
     for name, column in COLUMNS.items():
         errors = (place[name].error for place in (found.at_start, found.over_starts))
@@ -95,11 +119,12 @@ def warnings(found: Findings) -> list[str]:
             f"Plain simulation puts the plan's {found.limit} at {with_error(found.rejected_risk)}, above the "
             "budget that the plan's own checks found it to meet, so the plan was turned down."
         )
-    if found.plan and found.plan.binding and found.key.unspent:
-        said.append(
-            f"The plan leaves {plain(found.key.unspent, 3)} of the budget unspent, since no bolder policy "
-            "was trained. Solve again with a larger max_budget."
-        )
+    for (name, limit), unspent in zip(found.limits.items(), np.ravel(found.key.unspent), strict=False):
+        if found.plan and limit.binding and unspent:
+            said.append(
+                f"The plan leaves {plain(unspent, 3)} of the budget{f' for {name}' * found.several} unspent, "
+                "since no bolder policy was trained. Solve again with a larger max_budget."
+            )
     constant = found.constant if found.key.constant is None else None
     if constant and constant.meets_limit and constant.advantage.mean < -margin(found, constant.advantage):
         lead = Estimate(-constant.advantage.mean, constant.advantage.stderr)
@@ -107,8 +132,9 @@ def warnings(found: Findings) -> list[str]:
             f"A constant control earns {with_error(lead)} more than the plan at the same risk.{remedy}"
         )
     for name, figures in found.scenarios.items():
-        if found.plan and breaks_limit(figures.risk, found.budget):
-            said.append(f"The limit is broken with {name}: the {found.limit} is {with_error(figures.risk)}.")
+        for limit, risk in zip(found.limits.values(), figures.risks, strict=True):
+            if found.plan and breaks_limit(risk, limit.budget):
+                said.append(f"The limit is broken with {name}: the {limit.words} is {with_error(risk)}.")
     return said
 
 
@@ -122,7 +148,7 @@ def notes(found: Findings) -> list[str]:
 
 
 def frontier_note(found: Findings) -> str | None:
-    if not frontier_is_short(found):
+    if found.several or not frontier_is_short(found):
         return None
     reward, cost = (plain(frontier_range(found, column), 2) for column in (REWARD, COST))
     return (
@@ -140,12 +166,12 @@ def price_note(found: Findings) -> str | None:
         return "The shadow price is 0: the budget does not bind, so a larger one would earn nothing."
     if plan.key.constant is not None:  # the price is the slope of a frontier that this plan is not on
         return None
-    if plan.key.alpha > 0.99:
+    if np.sum(plan.key.alpha) > 0.99:
         return "The budget is about the least that can be met, where the shadow price is high and uncertain."
     step = 10 ** np.floor(np.log10(found.span[COST] / 10))
     return (
-        f"The shadow price is {plain(plan.shadow_price, 3)}: {plain(step)} more in the budget would add "
-        f"about {plain(step * plan.shadow_price, 2)} to the expected reward."
+        f"The shadow price{f' of {found.lead}' * found.several} is {plain(plan.shadow_price, 3)}: "
+        f"{plain(step)} more in the budget would add about {plain(step * plan.shadow_price, 2)} to the expected reward."
     )
 
 
@@ -158,6 +184,8 @@ def constant_note(found: Findings) -> str | None:
     constant = found.constant
     if constant is None:
         return "Every constant control that was tried blows up before the horizon." if found.plan else None
+    if not constant.meets_limit and found.several:
+        return "No constant control was found that meets all the limits, so it takes a policy that reacts."
     if not constant.meets_limit:
         return (
             "No constant control was found that meets the limit, so it takes a policy that reacts: for the "

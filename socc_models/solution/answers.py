@@ -71,7 +71,7 @@ class Answers:
         return torch.stack([system.diffusion.integrand(cost, date, system.shown(x), u) for cost in each], 1)
 
     def alpha(self, date: Tensor, x: Tensor, budget: Tensor) -> Tensor:
-        """Invert C(t, x, .) at the budget: on the boundary at or below the least, the floor above the most."""
+        """Invert C(t, x, .) at the budget: the boundary at or below the least, the floor above the most."""
         if self.system.limits > 1:
             return in_chunks(self._ascend, date, x, budget, self._middle(len(x)))
         alone = self.scales.alone[0]

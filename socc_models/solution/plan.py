@@ -156,7 +156,7 @@ class FixedPolicy:
         return cost if self.key.constant is not None else self.answers.least_budgets(date, x).maximum(cost)
 
     def outcomes(self, starts: Tensor, draws: Draws) -> Tensor:
-        """(n, 2, 1 + K): reward and costs on a path from each full start, with a control variate and plain."""
+        """(n, 2, 1 + K): reward and costs on a path from each full start, adjusted and plain."""
         critic = self.answers.networks["value"].critic
 
         def follow(x: Tensor) -> Tensor:

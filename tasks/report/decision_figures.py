@@ -18,10 +18,9 @@ from socc.tasks.report.drawing import (
     panels,
     picture,
 )
-from socc_models.dynamics.estimate import Estimate
+from socc_models.dynamics.estimate import Array, Estimate
 from socc_models.evaluation import Evaluation
 from socc_models.evaluation.numerals import plain
-from socc_models.evaluation.trial import Array
 from socc_models.problem.statement import Problem
 
 BINS, TAIL = 60, 0.005
@@ -83,6 +82,32 @@ def frontier(found: Evaluation) -> Picture:
     return picture(frontier_figure(found), caption)
 
 
+def trades(found: Evaluation) -> Picture:
+    """A column for each limit: the reward, and then each other cost, along that limit's frontier."""
+    count = len(found.limits)
+    figure, axes = panels(count * count, 2.4, columns=count)
+    for column, (name, limit) in enumerate(found.limits.items()):
+        others = {other: figures for other, figures in found.limits.items() if other != name}
+        curves = [("expected reward", limit.frontier["reward"], found.plan and found.plan.reward, None)]
+        curves += [
+            (it, limit.frontier[f"cost: {it}"], other.cost, other.budget) for it, other in others.items()
+        ]
+        for ax, (title, curve, planned, budget) in zip(axes[column::count], curves, strict=True):
+            ax.plot(limit.frontier["cost"], curve, "o-", color=PLAN, markersize=3.5, linewidth=1.3)
+            ax.axvline(limit.budget, color=LIMIT, linewidth=1, linestyle="--")
+            if budget is not None:
+                ax.axhline(budget, color=LIMIT, linewidth=1, linestyle="--")
+            if planned and limit.cost:
+                mark(ax, limit.cost, planned, "*", 13, INK, "the plan")
+            label(ax, name, title)
+    caption = (
+        "Each column tightens one limit, from right to left, while the others keep their shadow prices. "
+    )
+    return picture(
+        figure, caption + "Dashed lines are the budgets." + " The star is the plan." * bool(found.plan)
+    )
+
+
 def outcomes(problem: Problem, found: Evaluation) -> Picture:
     runs = {"the plan" if found.plan else "least-cost policy": found.distributions["policy"]}
     if "constant" in found.distributions:
@@ -100,7 +125,7 @@ def outcomes(problem: Problem, found: Evaluation) -> Picture:
         histogram(ax, samples)
         label(ax, name, "% of paths")
     for name in ("floor", "target", "reference"):
-        if watched and (level := getattr(problem.cost, name, None)) is not None:
+        if watched and (level := getattr(problem.stated_limits[found.lead], name, None)) is not None:
             low, high = axes[0].get_xlim()
             if low <= level <= high:
                 axes[0].axvline(level, color=LIMIT, linewidth=1, linestyle="--", label=f"the limit's {name}")

@@ -35,6 +35,7 @@ def render_report(problem: Problem, evaluation: Evaluation, histories: path_figu
         controls=control_rows(evaluation),
         most_listed=MOST_LISTED,
         frontier=decision_figures.frontier(evaluation),
+        trades=decision_figures.trades(evaluation) if evaluation.several else None,
         outcomes=decision_figures.outcomes(problem, evaluation),
         domain=decision_figures.viable_domain(evaluation),
         policy_map=path_figures.policy_map(evaluation),

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from socc.tasks.report.decision_figures import others_fixed
 from socc.tasks.report.drawing import FAINT, INK, PLAN, Picture, label, panels, picture
+from socc_models.dynamics.estimate import Array
 from socc_models.evaluation import Evaluation
 from socc_models.evaluation.trace import MEDIAN
-from socc_models.evaluation.trial import Array
 
 Histories = Mapping[str, Sequence[tuple[int, float]]]
 
