@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import reprlib
 import tomllib
@@ -54,8 +55,8 @@ def build_problem(text: str) -> Problem:
 
 
 def identity(text: str) -> str:
-    """The part of `resolve`'s text that training depends on."""
-    return to_toml(
+    """The part of `resolve`'s text that training depends on, as JSON, which is quicker to write."""
+    return json.dumps(
         {key: value for key, value in _parse(text).items() if key not in ("name", "start", "budget")}
     )
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from socc_models.catalogue.limit_table import LIMITS, MEANINGS, keys_of, table_of_limit
 from socc_models.catalogue.model import Model
@@ -12,25 +12,23 @@ VERSION = 1
 SUMS_OF_MONEY = ("# If you change the unit of money above, change start, budget and this limit with it.",)
 
 
-def toml_value(value: object) -> str:
-    """JSON spells numbers, text and lists as TOML does, but for one control character."""
-    if isinstance(value, list) and value and isinstance(value[0], list):
-        return "[\n" + "".join(f"  {toml_value(row)},\n" for row in value) + "]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
 def to_toml(table: Mapping[str, object]) -> str:
-    """Tables within `table` must come last."""
-    return "".join(
-        f"\n[{key}]\n{to_toml(value)}" if isinstance(value, dict) else f"{key} = {toml_value(value)}\n"
-        for key, value in table.items()
-        if value is not None
-    )
+    """Keys with no value are left out, and a matrix gets a line for each row."""
+    import tomlkit  # a served model reads its problem, and need not have this installed
+
+    def laid_out(value: object) -> Any:
+        if isinstance(value, Mapping):
+            return {key: laid_out(inner) for key, inner in value.items() if inner is not None}
+        if isinstance(value, list) and value and isinstance(value[0], list):
+            return tomlkit.item(value).multiline(True)
+        return value
+
+    return tomlkit.dumps(laid_out(table))
 
 
 def entry(key: str, value: object, meaning: str | None) -> str:
     """One commented line. A key with no value is shown, switched off."""
-    setting = f"# {key} =" if value is None else f"{key} = {toml_value(value)}"
+    setting = f"# {key} =" if value is None else to_toml({key: value}).rstrip()
     return f"{setting:<27} # {meaning}"
 
 
