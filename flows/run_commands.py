@@ -123,13 +123,13 @@ def runs(limit: int, as_json: bool) -> None:
     from socc.tasks.summaries import warnings_of
 
     store = open_store()
-    solves = [run for run in store.solves() if not run.deleted]
+    solves = store.solves(limit + 1)
     rows: list[dict[str, Any]] = [
         {
             "run_id": run.run_id if as_json else run.run_id[:8],
             "started": f"{datetime.fromtimestamp(run.started / 1000):%Y-%m-%d %H:%M}",
             "name": run.name,
-            "status": "KILLED" if run.status == "RUNNING" and run.abandoned else run.status,
+            "status": "KILLED" if run.status == "RUNNING" and store.alive(run) is False else run.status,
             "verdict": run.tags.get(VERDICT),
         }
         | {name: run.metrics.get(name) for name in ("budget", "cost", "reward")}
@@ -147,7 +147,7 @@ def runs(limit: int, as_json: bool) -> None:
         counted = [row | {"warnings": len(row["warnings"]) or None} for row in rows]
         table([list(row.values()) for row in counted], ["run", *list(rows[0])[1:]])
         if len(solves) > limit:
-            say(f"and {len(solves) - limit} older; --limit shows more")
+            say("and older ones; --limit shows more")
         if faults:
             say("", *faults)
 
@@ -172,33 +172,50 @@ def export(run: str, out: Path, kind: str, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("given", metavar="[RUN]...", nargs=-1)
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
+@click.option("--force", is_flag=True, help="Free a RUN that shows as running elsewhere, but has stopped.")
 @options.as_json
-def clean(yes: bool, as_json: bool) -> None:
-    """Show, and on confirmation remove, dead runs and unused samples."""
+def clean(given: tuple[str, ...], yes: bool, force: bool, as_json: bool) -> None:
+    """Show, and on confirmation remove, dead runs and unused samples.
+
+    With RUN, a solve or a sweep, remove that instead, with the stages and samples that only it needs. What
+    another solve or a registered model needs always stays.
+    """
     from socc.flows.display import say, table
     from socc.tasks import housekeeping
     from socc.tasks.local_store import open_store
 
     store = open_store()
-    litter = housekeeping.find_litter(store)
+    litter = housekeeping.find_litter(store, housekeeping.to_free(store, given, force=force))
+    size = housekeeping.size(store, litter)
     if not as_json:
-        if not (litter.runs or litter.files):
+        if not (litter.runs or litter.files or litter.kept):
             say("Nothing to remove.")
             return
-        states = {"RUNNING": "killed", "KILLED": "killed", "FAILED": "failed"}
-        rows = [("deleted" if run.deleted else states[run.status], str(run)) for run in litter.runs]
-        table([*rows, *(("unused", str(path)) for path in litter.files)])
-        question = (
-            f"Remove {len(litter.runs)} runs and {len(litter.files)} files ({litter.bytes / 1e6:.1f} MB)?"
-        )
+        states = {"RUNNING": "killed", "FINISHED": "freed"}
+        rows = [
+            ("deleted" if run.deleted else states.get(run.status, run.status.lower()), str(run))
+            for run in litter.runs
+        ]
+        rows += [("unused", str(path)) for path in litter.files]
+        rows += [
+            ("to restore" if run.deleted else "kept", f"{run}, for {needed_by}")
+            for run, needed_by, _ in litter.kept
+        ]
+        table(rows)
+        question = f"Remove {len(litter.runs)} runs and {len(litter.files)} files ({size / 1e6:.1f} MB)"
+        restored = sum(entry.run.deleted for entry in litter.kept)
         with suppress(click.Abort):  # no answer is no
-            yes = yes or click.confirm(question)
+            yes = yes or click.confirm(
+                f"{question}, and restore {restored} runs?" if restored else f"{question}?"
+            )
     if yes:
         housekeeping.remove(store, litter)
     if as_json:
         found = {"runs": [run.run_id for run in litter.runs], "files": list(map(str, litter.files))}
-        print_json(found | {"bytes": litter.bytes, "removed": yes})
+        kept = [entry.run.run_id for entry in litter.kept]
+        print_json(found | {"kept": kept, "bytes": size, "removed": yes})
     else:
         say("Removed." if yes else "Nothing was removed; --yes removes without asking.")
 
@@ -211,7 +228,6 @@ def ui(port: int | None, browser: bool) -> None:
     from socc.flows.display import say
     from socc.flows.services import LOOPBACK, Service, free_port
     from socc.tasks.local_store import LocalStore, open_store
-    from socc.tasks.reachable import without_credentials
 
     store = open_store()
 
@@ -222,7 +238,7 @@ def ui(port: int | None, browser: bool) -> None:
             webbrowser.open(address)
 
     if store.uri.startswith("http"):
-        show(without_credentials(store.uri))
+        show(store.uri)
         return
     if not isinstance(store, LocalStore):
         raise BadInput("MLFLOW_TRACKING_URI names a database of your own; run `mlflow server` on it")

@@ -20,6 +20,14 @@ class ServiceError(RuntimeError):
     """A server or a store that the pipeline needs does not answer."""
 
 
+class Outage(ServiceError):
+    """The tracking server has stopped answering, and may come back."""
+
+
+class Denied(ServiceError):
+    """The tracking server does not let this user do that."""
+
+
 def one_line(error: BaseException) -> str:
     """What went wrong, for a user. Libraries wrap the disk's and the database's own words in pages more."""
     if type(error).__module__.startswith(("socc.", "socc_models.")):

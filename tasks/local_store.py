@@ -1,35 +1,33 @@
-"""The store in a SQLite file. It is read with sqlite3, since importing MLflow alone takes seconds."""
+"""The store in a SQLite file, and the choice between that and a server."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from filelock import FileLock
 
 from socc.tasks import records as tag
+from socc.tasks.credentials import check_login, without_credentials
 from socc.tasks.errors import BadInput, ServiceError
 from socc.tasks.files import atomically, digest_of
 from socc.tasks.reachable import require_reachable
-from socc.tasks.records import Record
-from socc.tasks.store import SAMPLES, Store, home_folder
+from socc.tasks.records import Query, Record
+from socc.tasks.store import SAMPLES, Store, experiments, home_folder, private_tables
+from socc.tasks.store.connection import connect, pages
+from socc.tasks.store.owners import Owners
+from socc.tasks.store.private_tables import UnknownSchema
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 SQLITE = "sqlite:///"
-ARTIFACT_COLUMNS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-}
 
 
 def open_store() -> Store:
@@ -39,10 +37,13 @@ def open_store() -> Store:
         return LocalStore(home / "mlruns" / "mlflow.db", home)
     if uri.startswith(SQLITE):
         return LocalStore(Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])).resolve(), home)
+    check_login(uri)
     if uri.startswith(("http://", "https://")):
         require_reachable(uri, "the tracking server", "MLFLOW_TRACKING_URI")
     elif uri.startswith("file:") or not ("://" in uri or uri == "databricks"):
-        raise BadInput(f"MLFLOW_TRACKING_URI is {uri!r}; expected http(s)://HOST:PORT or sqlite:///FILE.db")
+        shown = without_credentials(uri)
+        raise BadInput(f"MLFLOW_TRACKING_URI is {shown!r}; expected http(s)://HOST:PORT or sqlite:///FILE.db")
+    experiments.require_path(uri)
     return Store(uri)
 
 
@@ -56,12 +57,16 @@ def sqlite_uri(path: Path) -> str:
 
 
 class LocalStore(Store):
-    """Files lie beside the database, wherever that has been moved; samples lie in the home's data/."""
+    """Files lie beside the database, wherever that has been moved; samples lie in the home's data/.
+
+    A schema that `private_tables` refuses is read through MLflow's client, which is slower.
+    """
 
     def __init__(self, database: Path, home: Path) -> None:
         self.database, self.home = database, home
         self.artifacts = database.parent / "artifacts"
         self.artifact_location: str = self.artifacts.as_uri()
+        self.owners = Owners(database.with_name(f"{database.name}.owners"))
         self.data = home / "data"
         if database != (home / "mlruns" / "mlflow.db"):
             self.data /= f"stores/{digest_of(str(database))[:12]}"
@@ -83,18 +88,18 @@ class LocalStore(Store):
                 raise ServiceError(
                     f"{folder} is read-only; make it writable, or set SOCC_HOME to another folder"
                 )
-        from mlflow import MlflowClient
-
         if not self.database.exists():
             self._create()
-        return MlflowClient(self.uri)
+        return connect(self.uri)
 
     def _create(self) -> None:
         """MLflow's own creation survives neither a race nor an interruption."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
         from sqlalchemy import Engine, event
 
+        opened: list[sqlite3.Connection] = []
+
         def unsynced(connection: sqlite3.Connection, _: object) -> None:
+            opened.append(connection)
             connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
 
         with FileLock(f"{self.database}.lock"):
@@ -105,67 +110,40 @@ class LocalStore(Store):
             event.listen(Engine, "connect", unsynced)  # `atomically` syncs it once, at the end
             try:
                 with atomically(self.database) as partial:
-                    SqlAlchemyStore(sqlite_uri(partial), self.artifact_location).engine.dispose()
+                    connect(sqlite_uri(partial)).get_experiment("0")
+                    for connection in opened:  # MLflow would keep them for good
+                        connection.close()
             finally:
                 event.remove(Engine, "connect", unsynced)
 
     def _follow_move(self) -> None:
-        """MLflow keeps absolute paths, by which a copied project would write into its original."""
-        with self._connect("rw") as database, database:
-            stale = database.execute(
-                "SELECT DISTINCT artifact_location "
-                "FROM experiments JOIN experiment_tags USING (experiment_id) "
-                "WHERE key = ? AND artifact_location != ? AND artifact_location LIKE 'file:%'",
-                (tag.FORMAT, self.artifact_location),
-            ).fetchall()
-            for (old,) in stale:
-                for table, column in ARTIFACT_COLUMNS.items():
-                    database.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
-                        {"old": old, "new": self.artifact_location},
-                    )
-
-    @contextmanager
-    def _connect(self, mode: str) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(f"{self.database.as_uri()}?mode={mode}", 60, uri=True)) as database:
-                yield database
-        except sqlite3.Error as error:
-            raise ServiceError(f"cannot use the tracking database {self.database}: {error}") from error
+            private_tables.follow_move(self.database, self.artifact_location)
+        except UnknownSchema as refusal:
+            for experiment in pages(self.client.search_experiments):
+                old = experiment.artifact_location
+                moved = old.startswith("file:") and old != self.artifact_location
+                if moved and tag.FORMAT in experiment.tags:
+                    raise UnknownSchema(
+                        f"{refusal}, so it cannot correct the paths of a project that was moved from "
+                        f"{old}; move the project back, or upgrade socc"
+                    ) from refusal
 
-    def _select(self, conditions: Sequence[str], values: Sequence[str]) -> list[Record]:
-        if not self.database.exists():
-            return []
-        runs = f"FROM runs WHERE {' AND '.join(conditions)}"
-        with self._connect("rw") as database:  # "ro" could not roll back what a killed writer left
-            database.execute("BEGIN")
-            rows = database.execute(
-                f"SELECT run_uuid, name, status, lifecycle_stage != 'active', start_time {runs} "
-                "ORDER BY start_time DESC",
-                values,
-            )
-            found = {row[0]: Record(row[0], row[1], row[2], bool(row[3]), row[4], {}, {}, {}) for row in rows}
-            for table, field in (("tags", "tags"), ("params", "params"), ("latest_metrics", "metrics")):
-                query = f"SELECT run_uuid, key, value FROM {table} WHERE run_uuid IN (SELECT run_uuid {runs})"
-                for run_id, key, value in database.execute(query, values):
-                    entries: dict[str, Any] = getattr(found[run_id], field)
-                    entries[key] = value
-        return list(found.values())
+    def is_mine(self, run: Record) -> bool:
+        return True
 
-    def search(self, tags: Mapping[str, str], status: str | None = None) -> list[Record]:
-        tagged = "run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value GLOB ?)"
-        pairs = [(tag.KIND, "*"), *tags.items()]
-        return self._select(
-            ["status GLOB ?", *[tagged] * len(pairs)],
-            [status or "*", *(part for pair in pairs for part in pair)],
-        )
+    def select(self, query: Query) -> list[Record]:
+        with suppress(UnknownSchema):
+            return private_tables.select(self.database, query) if self.database.exists() else []
+        return super().select(query)
+
+    def experiment_names(self) -> dict[str, str]:
+        with suppress(UnknownSchema):
+            return private_tables.experiment_names(self.database) if self.database.exists() else {}
+        return super().experiment_names()
 
     def lookup(self, run_id: str) -> Record | None:
-        return next(iter(self._select(["run_uuid = ?"], [run_id])), None)
-
-    def starting_with(self, prefix: str) -> list[Record]:
-        return self._select(["run_uuid GLOB ?"], [f"{prefix}*"])
+        return next((run for run in self.select(Query(prefix=run_id)) if run.run_id == run_id), None)
 
     def folder(self, run_id: str) -> Path:
         return self.artifacts / run_id / "artifacts"
@@ -179,7 +157,9 @@ class LocalStore(Store):
             if source.is_file():
                 with atomically(self.folder(run_id) / source.relative_to(folder)) as partial:
                     shutil.copyfile(source, partial)
+        # An experiment that the user made has its own place, where MLflow's tools will look.
+        if self.client.get_run(run_id).info.artifact_uri != f"{self.artifact_location}/{run_id}/artifacts":
+            super()._upload(run_id, folder)
 
-    def remove(self, run: Record) -> None:
-        super().remove(run)
+    def remove_files(self, run: Record) -> None:
         shutil.rmtree(self.artifacts / run.run_id, ignore_errors=True)

@@ -1,10 +1,8 @@
 """What socc keeps in an MLflow run. docs/formats.md describes each tag."""
 
 import json
-import socket
-from dataclasses import dataclass
-
-import psutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 FORMAT_VERSION = 1
 
@@ -18,6 +16,7 @@ VERDICT = "socc.verdict"
 WARNINGS = "socc.warnings"
 ERROR = "socc.error"
 STAGE = "socc.stage."
+USED = "socc.used"
 PARENT = "mlflow.parentRunId"
 FLOW_RUN = "prefect.flow_run"
 
@@ -28,16 +27,25 @@ class Record:
 
     run_id: str
     name: str
+    experiment: str
     status: str
     deleted: bool
     started: int
     """Milliseconds since 1970."""
     tags: dict[str, str]
-    params: dict[str, str]
     metrics: dict[str, float]
 
     def __str__(self) -> str:
         return f"run {self.run_id[:8]} ({self.name})"
+
+    @property
+    def kind(self) -> str:
+        """Empty for a run that socc did not make."""
+        return self.tags.get(KIND, "")
+
+    @property
+    def parent(self) -> str:
+        return self.tags.get(PARENT, "")
 
     @property
     def files(self) -> dict[str, str]:
@@ -49,24 +57,16 @@ class Record:
         """The run of each stage that a solve has finished or reused."""
         return {key.removeprefix(STAGE): run for key, run in self.tags.items() if key.startswith(STAGE)}
 
-    @property
-    def abandoned(self) -> bool:
-        """Whether the process that ran it has gone. Only its own machine can tell."""
-        host, pid, born = self.tags[OWNER].rsplit(" ", 2)
-        if host != socket.gethostname():
-            return False
-        try:
-            process = psutil.Process(int(pid))
-            return bool(process.status() == psutil.STATUS_ZOMBIE or abs(_born(process) - float(born)) > 1)
-        except psutil.NoSuchProcess:
-            return True
 
+@dataclass(frozen=True)
+class Query:
+    """Which runs to read. What is left out matches every run."""
 
-def this_process() -> str:
-    process = psutil.Process()
-    return f"{socket.gethostname()} {process.pid} {_born(process):.0f}"
-
-
-def _born(process: psutil.Process) -> float:
-    """Process IDs are reused. Seconds since boot, unlike the time of day, survive a change of the clock."""
-    return float(process.create_time() - psutil.boot_time())
+    tags: Mapping[str, str] = field(default_factory=dict)
+    status: str | None = None
+    experiment: str | None = None
+    prefix: str = ""
+    """Of the run's ID."""
+    deleted: bool = True
+    """Whether deleted runs match too."""
+    limit: int | None = None

@@ -12,16 +12,18 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from socc.tasks import records as tag
-from socc.tasks.errors import BadInput
+from socc.tasks.errors import BadInput, ServiceError
 from socc.tasks.files import scratch, to_json
 from socc.tasks.progress import watcher
-from socc.tasks.records import Record
+from socc.tasks.records import Query, Record
 from socc.tasks.request import EVALUATION, Request
 from socc.tasks.results import SETS, read_result, write_result
 from socc.tasks.store import Store
+from socc.tasks.store.connection import patiently
 from socc_models.stages import STAGES, run_stage
 
 SECONDS_BETWEEN_LOSSES = 10
+PATIENCE = (30, 600)  # the least and the most seconds that a trained stage waits for the tracking server
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,12 @@ def reuse_or_run(
     name: str, store: Store, solve: str, upstream: Mapping[str, StageRun], device: str
 ) -> StageRun:
     """The stage's run for the solve with ID `solve`: an intact earlier one that fits, or else a new one."""
-    request = Request.of(store, store.get(solve))
-    upstream_ids = {key: run.run_id for key, run in upstream.items()}
+    request = Request.of(store, run := store.get(solve))
+    upstream_ids = {key: stage.run_id for key, stage in upstream.items()}
     fingerprint = request.fingerprint(name, upstream_ids)
-    earlier = request.kept.get(name) or (None if name == request.only else _reusable(store, fingerprint))
+    earlier = request.kept.get(name)
+    if earlier is None and name != request.only:
+        earlier = _claim(store, run, name, fingerprint)
     watcher.get().begin(name)
     run_id = earlier or _run(name, store, solve, request, upstream_ids, device)
     store.log(solve, tags={tag.STAGE + name: run_id})
@@ -49,13 +53,19 @@ def reuse_or_run(
 TASKS = {name: task(name=name, cache_policy=NO_CACHE, persist_result=False)(reuse_or_run) for name in STAGES}
 
 
-def _reusable(store: Store, fingerprint: str) -> str | None:
-    """The newest, since later stages were built on it; but a `socc stage` run has no later stages."""
-    for run in sorted(
-        store.search({tag.FINGERPRINT: fingerprint}, "FINISHED"), key=lambda r: tag.FORCED in r.tags
-    ):
+def _claim(store: Store, solve: Record, name: str, fingerprint: str) -> str | None:
+    """The newest that fits, since later stages were built on it; but a `socc stage` run has no later stages.
+
+    Only the solve's own experiment is searched, so that no solve comes to rest on another user's runs.
+    """
+    fitting = store.select(Query({tag.FINGERPRINT: fingerprint}, "FINISHED", solve.experiment, deleted=False))
+    for run in sorted(fitting, key=lambda run: tag.FORCED in run.tags):
+        store.log(solve.run_id, tags={tag.STAGE + name: run.run_id})  # first, so that `socc clean` spares it
         with suppress(BadInput):
-            return store.verified(run.run_id, "the stage").run_id
+            if not store.verified(run.run_id, "the stage").deleted:
+                return run.run_id
+    if fitting:
+        store.client.delete_tag(solve.run_id, tag.STAGE + name)
     return None
 
 
@@ -67,7 +77,7 @@ def _run(
     tags |= {tag.FORCED: "true"} if name == request.only else {}
     params = {"problem": request.definition.name, "device": device} | settings
     params |= {f"upstream.{key}": run_id for key, run_id in upstream.items()}
-    with store.ending(store.start(name, "stage", tags, params)) as run_id, scratch() as folder:
+    with store.failing(store.start(name, "stage", tags, params)) as run_id, scratch() as folder:
         runs = {key: store.get(upstream_id, f"the stage {key}") for key, upstream_id in upstream.items()}
         inputs = {key: read_result(store, key, run, device) for key, run in runs.items()}
         if "samples" in runs:
@@ -81,17 +91,24 @@ def _run(
         try:
             result = run_stage(name, problem, inputs, settings, device, curve.add)
         except Exception:
-            curve.flush()  # it shows how training diverged
+            with suppress(Exception):
+                curve.flush()  # it shows how training diverged
             raise
-        curve.flush()
         if name == EVALUATION:
             result = replace(result, trained_briefly=request.trains_briefly)
         write_result(name, result, problem, inputs, folder)
         checked = [path for path in folder.rglob("*") if path.is_file()]
         request.definition.write_readable(folder / "problem")
-        store.log_files(run_id, folder, checked)
-        metrics = result.metrics() if name == EVALUATION else {}
-        store.log(run_id, metrics=metrics | {"seconds": time.monotonic() - began})
+        metrics, seconds = result.metrics() if name == EVALUATION else {}, time.monotonic() - began
+
+        def finish() -> None:
+            curve.flush()
+            store.log_files(run_id, folder, checked)
+            store.log(run_id, metrics=metrics | {"seconds": seconds})
+            store.client.set_terminated(run_id)
+
+        # Waiting is worth as long as training again would take.
+        patiently(finish, min(max(seconds, PATIENCE[0]), PATIENCE[1]))
     return run_id
 
 
@@ -115,17 +132,20 @@ class LossCurve:
 
     def __init__(self, store: Store, run_id: str, stage: str) -> None:
         self.store, self.run_id, self.stage = store, run_id, stage
-        self.losses: list[tuple[int, float]] = []
+        self.losses: list[tuple[int, float, int]] = []
         self.flushed = time.monotonic()
 
     def add(self, done: int, total: int, loss: float) -> None:
         watcher.get().advance(self.stage, done, total)
         if self.stage != EVALUATION and math.isfinite(loss):
-            self.losses.append((done, loss))
+            self.losses.append((done, loss, int(time.time() * 1000)))
         if time.monotonic() - self.flushed > SECONDS_BETWEEN_LOSSES:
-            self.flush()
+            # Training goes on through an outage, and the next batch has these losses too.
+            with suppress(ServiceError, MlflowException):
+                self.flush()
+            self.flushed = time.monotonic()
 
     def flush(self) -> None:
         if self.losses:
             self.store.log(self.run_id, losses=self.losses)
-        self.losses, self.flushed = [], time.monotonic()
+        self.losses = []

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from harness import BRIEFLY, TINY, Project, answers, wait_until
+from team import serving
 
 from socc.flows.services import Service
 
@@ -16,6 +17,13 @@ def prefect_url():
         url = server.read_line()
         wait_until(lambda: answers(f"{url}/health"))
         yield url
+
+
+@pytest.fixture(scope="session")
+def team(tmp_path_factory):
+    """One real MLflow server with logins. Tests that solve on it name an experiment of their own."""
+    with serving(tmp_path_factory.mktemp("team")) as team:
+        yield team
 
 
 @pytest.fixture(scope="session")

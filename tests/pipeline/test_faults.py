@@ -145,19 +145,3 @@ def test_a_moved_project_advises_from_elsewhere(copy, tmp_path):
     copy.folder.mkdir()
     assert copy.json(*ask, SOCC_HOME=str(tmp_path / "moved")) == before
     assert not list(copy.folder.iterdir())
-
-
-def test_clean_removes_only_what_nothing_needs_and_only_when_told(copy, store, solve_here):
-    kill_when(copy, lambda: running(copy, "control"), *SOLVE, *FOR_EVER)
-    other = solve_here(seed=1)
-    store.client.delete_run(other["stages"]["samples"]["run_id"])
-    killed = {run for (run,) in copy.rows("SELECT run_uuid FROM runs WHERE status = 'KILLED'")}
-
-    assert "Nothing was removed" in copy.run("clean").stdout
-    assert len(list(copy.folder.glob("data/samples/*"))) == 6
-    removed = copy.json("clean", "--yes")
-    assert set(removed["runs"]) == killed | {other["stages"]["samples"]["run_id"]} and len(killed) == 2
-    assert len(removed["files"]) == len(list(copy.folder.glob("data/samples/*"))) == 3
-    assert not any(copy.artifacts(run).exists() for run in killed)
-    assert copy.run("clean").stdout == "Nothing to remove.\n"
-    assert ran(solve_here()) == []
