@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import torch
 from torch import Tensor
 
@@ -16,11 +18,15 @@ TERMINAL, RUNNING = ("reward", "cost"), ("running_reward", "running_cost")
 def pick_device(device: str | torch.device) -> torch.device:
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind = str(device).partition(":")[0]
-    if kind not in ("cpu", "cuda"):
-        raise ProblemError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}")
+    kind, _, card = str(device).partition(":")
+    if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9][0-9]*))?", str(device)):
+        raise ProblemError(f"device must be 'auto', 'cpu', 'cuda' or a card such as 'cuda:1', got {device!r}")
     if kind == "cuda" and not torch.cuda.is_available():
         raise ProblemError("device 'cuda' was asked for, but torch finds no GPU; use 'cpu' or 'auto'")
+    if kind == "cuda" and int(card or 0) >= (cards := torch.cuda.device_count()):
+        raise ProblemError(
+            f"device '{device}' was asked for, but the last card is 'cuda:{cards - 1}'; use that"
+        )
     return torch.device(device)
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,6 +32,23 @@ def facts(system: System) -> dict[str, object]:
     }
 
 
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """TF32 and bfloat16 products are right to three digits, and two machines must agree to five."""
+    torch_backends: Any = torch.backends
+    switches = [torch_backends.cuda.matmul, torch_backends.cudnn.conv]
+    switches += [torch_backends.mkldnn.matmul, torch_backends.mkldnn.conv]
+    lowered = [(switch, switch.fp32_precision) for switch in switches if switch.fp32_precision != "none"]
+    try:
+        for switch, _ in lowered:
+            switch.fp32_precision = "ieee"
+        yield
+    finally:
+        for switch, precision in lowered:
+            switch.fp32_precision = precision
+
+
+@full_precision()
 def answers(system: System, date: Tensor, x: Tensor, u: Tensor) -> dict[str, Tensor]:
     found = {name: system.call(name, x) for name in ("reward", "cost")}
     for name in ("drift", "diffusion", "running_reward", "running_cost"):

@@ -5,9 +5,12 @@ import torch
 from solver_cases import TINY, Tracking, effort_problem
 from torch.overrides import TorchFunctionMode
 
-from socc_models import Box, CVaR, ShortfallProbability, Simplex, Solution, solve
+from socc_models import Box, CVaR, ProblemError, ShortfallProbability, Simplex, Solution, solve
+from socc_models.dynamics.functions import pick_device
+from socc_models.dynamics.system import System
 from socc_models.evaluation import evaluate
 from socc_models.settings import stage_settings
+from socc_models.solution.identity import check_same_problem, save_identity
 
 PROBLEMS = {
     "two noises": (Tracking.problem, "euler"),
@@ -54,6 +57,28 @@ def test_every_tensor_is_made_on_the_chosen_device(name):
         answers = use(*PROBLEMS[name], "cpu")
     assert strays.calls == []
     assert all(answer.isfinite().all() for answer in answers)
+
+
+def test_a_solution_saved_under_tf32_loads_without_it(tmp_path):
+    def drift(t, x, u):
+        """Rounds as a card's products do, where the switch lets them."""
+        rounding = (u.half().float() - u).detach()
+        return u + rounding * (torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+    system = System(effort_problem(drift=drift), torch.device("cpu"))
+    usual, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    try:
+        save_identity(system, tmp_path, system.start_range[None].float(), 0)
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = usual
+    check_same_problem(system, tmp_path)
+
+
+@pytest.mark.parametrize("device", ["cuda:x", "cuda:", "cuda:-1", "gpu", "cuda:99"])
+def test_a_device_that_is_not_there_is_refused(device):
+    with pytest.raises(ProblemError, match="device"):
+        pick_device(device)
 
 
 @pytest.mark.gpu
