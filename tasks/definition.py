@@ -2,129 +2,182 @@
 
 from __future__ import annotations
 
-import base64
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import torch
+from safetensors.torch import load, save
 
+from socc.tasks import released_python
 from socc.tasks.errors import BadInput
-from socc.tasks.files import digest_of, scratch
-from socc.tasks.sources import MAIN, Importer, Source, capture, essence
-from socc_models import Problem, ProblemError
+from socc.tasks.files import digest, digest_of, require_format
+from socc.tasks.reads import Reads, watching
+from socc.tasks.sources import Source, running
+from socc.tasks.stored_problem import reading
+from socc.tasks.stored_problem.constants import Constants
+from socc.tasks.stored_problem.link import Links
+from socc_models import Problem
 from socc_models.dynamics.checks import check_problem
 from socc_models.dynamics.system import System
-from socc_models.solution import identity
 
+FORMAT_VERSION = 2
+CONSTANTS = "constants.safetensors"
 CPU = torch.device("cpu")
-_built: dict[str, Problem] = {}  # the last one only, since the importer serves one problem at a time
+ONLY_EVALUATED = ("name", "start", "budget", "state_names", "control_names", "scenarios")
+# Not JSON, TOML or plain text: those may hold a password, which could be guessed from the file's digest.
+TABLES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".xlsx", ".xls", ".h5", ".pt")
+
+_built: dict[str, Problem] = {}  # the last one only, since the importer serves one program at a time
 _building = Lock()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Definition:
-    """Either `toml`, or a Python file's `sources` and the `variable` that holds its problem."""
+    """A problem file's `toml`, or a Python problem's `form` and `constants`, or what was `released`."""
 
     name: str
     toml: str = ""
-    sources: dict[str, Source] = field(default_factory=dict)
-    variable: str = ""
-    answers: str = ""
-    """What a Python problem's functions answer at fixed points. Data that they read shows only here."""
+    form: dict[str, Any] = field(default_factory=dict)
+    constants: Constants = field(default_factory=dict)
+    program: dict[str, Any] = field(default_factory=dict)
+    """Where to find the parts that the form only links to, if there are any."""
+    released: dict[str, Any] = field(default_factory=dict)
+    """A Python problem of release 0.1.0. It is read, and never written."""
+    data: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each data file that the problem was built from."""
 
     @staticmethod
     def read(given: str, parameters: Mapping[str, object]) -> Definition:
-        """From a built-in model's name, a TOML file, FILE.py or FILE.py:name."""
+        """From a built-in model's name, a TOML file, FILE.py or FILE.py:name. It never touches a GPU."""
         if not (python := re.fullmatch(r"(.+\.py)(?::(\w+))?", given, re.IGNORECASE)):
             from socc_models.problem_file import build_problem, resolve
 
-            problem = build_problem(text := resolve(given, parameters))
-            check_problem(problem)
-            return Definition(problem.name, toml=text)._remembering(problem)
+            with watching() as reads:
+                text = resolve(given, parameters)
+            check_problem(problem := build_problem(text), CPU)
+            data = _digests(reads.files - {Path(given).resolve()})
+            return Definition(problem.name, toml=text, data=data)._remembering(problem)
         if parameters:
             raise BadInput(
                 f"there is no setting {next(iter(parameters))!r}, and a Python problem has no parameters "
                 "to set; edit the file"
             )
         file, variable = Path(python[1]).resolve(), python[2] or "problem"
-        problem, sources = capture(file, variable, check_problem)
-        name = file.stem if problem.name == Problem.name else problem.name
-        return Definition(name, "", sources, variable, _answers(problem))._remembering(problem)
+        with _building, running(file) as importer, watching() as reads:
+            check_problem(problem := importer.problem(variable), CPU)
+            name = file.stem if problem.name == Problem.name else problem.name
+            return _of_python(name, problem, variable, importer.sources, reads)
+
+    def current(self) -> Definition:
+        """In today's form, so that a run of release 0.1.0 does not pass its sources on."""
+        if not self.released:
+            return self
+        with _building, watching() as reads:
+            problem = released_python.build(self.released)
+            return _of_python(self.name, problem, self.released["variable"], self.released["sources"], reads)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the tensors, if there are any, and return the rest as JSON's types."""
+        if self.released:
+            return self.current().save(folder)
+        if self.constants:
+            (folder / CONSTANTS).write_bytes(save(self.constants))
+        stored = {"name": self.name, "toml": self.toml, "form": self.form, "program": self.program}
+        return {"format": FORMAT_VERSION, "constants": bool(self.constants), "data": self.data} | stored
+
+    @staticmethod
+    def load(stored: Mapping[str, Any], fetch: Callable[[str], Path]) -> Definition:
+        require_format("the stored problem", stored.get("format", 1), FORMAT_VERSION)
+        if "format" not in stored:
+            return Definition(stored["name"], stored["toml"], released={} if stored["toml"] else dict(stored))
+        constants = load(fetch(CONSTANTS).read_bytes()) if stored["constants"] else {}
+        rest = {key: stored[key] for key in ("name", "toml", "form", "program", "data")}
+        return Definition(constants=constants, **rest)
+
+    @cached_property
+    def _key(self) -> str:
+        return digest_of([self.toml, self.form, self.released])
 
     def _remembering(self, problem: Problem) -> Definition:
         _built.clear()
-        _built[digest_of(vars(self))] = problem
+        _built[self._key] = problem
         return self
 
     def build(self) -> Problem:
-        """The problem. For a Python file this runs its stored code."""
         with _building:
-            if (problem := _built.get(digest_of(vars(self)))) is None:
-                self._remembering(problem := self._build_python() if self.sources else self._build_toml())
+            if (problem := _built.get(self._key)) is None:
+                self._remembering(problem := self._build())
             return problem
 
-    def _build_toml(self) -> Problem:
-        from socc_models.problem_file import build_problem
+    def _build(self, original: Problem | None = None) -> Problem:
+        if self.toml:
+            from socc_models.problem_file import build_problem
 
-        return build_problem(self.toml)
-
-    def _build_python(self) -> Problem:
-        problem = Importer(self.sources).problem(self.variable)
-        with scratch() as folder:
-            (folder / identity.FILE).write_bytes(base64.b64decode(self.answers))
-            try:
-                identity.check_same_problem(System(problem, CPU), folder)
-            except ProblemError as error:
-                raise ProblemError(
-                    f"{self.sources[MAIN]['file']} no longer answers as it did when it was solved: data "
-                    "that it reads has changed, or it draws random numbers without a seed. Solve it again"
-                ) from error
+            return build_problem(self.toml)
+        if self.released:
+            return released_python.build(self.released)
+        problem: Problem = reading.read(
+            self.form, self.constants, Links(self.program, self.constants, original)
+        )
         return problem
 
     def identity(self, *, whole: bool = False) -> str:
-        """A digest of what training depends on; with `whole`, of the name, start and budget too."""
+        """A digest of what training depends on; with `whole`, of what only evaluation reads too."""
         if self.toml:
             from socc_models import problem_file
 
             return digest_of(self.toml if whole else problem_file.identity(self.toml))
-        code = {name: essence(source["text"]) for name, source in self.sources.items()}
-        rest = repr([self.name, self.build().start, self.build().budget]) if whole else None
-        return digest_of([code, self.variable, self.answers, rest])
+        if whole or "fields" not in self.form:
+            return digest_of([self.name, self._key])
+        return digest_of(
+            {key: part for key, part in self.form["fields"].items() if key not in ONLY_EVALUATED}
+        )
+
+    def functions(self, form: str) -> dict[str, Any]:
+        """A Python problem's functions that are stored in one of `reading.FORMS`, by name."""
+        return reading.functions(self.form, form)
 
     def parameters(self) -> dict[str, object]:
         """What to show beside a run, so that two solves can be compared."""
-        table = tomllib.loads(self.toml)
-        limit = {f"limit.{key}": value for key, value in table.pop("limit", {}).items()}
-        shown = {
+        if self.form:
+            shown = {name: part for name, part in reading.leaves(self.form) if not isinstance(part, dict)}
+            for form in reading.FORMS:
+                shown |= {
+                    name: f"{form} {digest_of(part)[:8]}" for name, part in self.functions(form).items()
+                }
+            table = {re.sub(r"[^\w.\- ]", "_", name, flags=re.ASCII)[:200]: at for name, at in shown.items()}
+        else:
+            table = tomllib.loads(self.toml)
+            table |= {f"limit.{key}": value for key, value in table.pop("limit", {}).items()}
+        return {
             key: value for key, value in table.items() if key not in ("version", "name", "start", "budget")
         }
-        return shown | limit
 
     def write_readable(self, folder: Path) -> None:
-        """The TOML, or the sources laid out so that they can be solved again."""
-        texts = {"problem.toml": self.toml} if self.toml else {}
-        for name, source in self.sources.items():
-            if source["file"]:
-                module = name.replace(".", "/") + ("/__init__.py" if source["folders"] else ".py")
-                texts[Path(source["file"]).name if name == MAIN else module] = source["text"]
-        for name, text in texts.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
+        folder.mkdir(parents=True, exist_ok=True)
+        text = self.toml or "\n".join(reading.listing(self.form, self.constants))
+        (folder / ("problem.toml" if self.toml else "problem.txt")).write_text(text, encoding="utf-8")
 
 
-def _answers(problem: Problem) -> str:
-    system = System(problem, CPU)
-    starts = system.start_range.float()
-    size = starts.abs().amax(0)
-    # F and G are often flat round the starts, so look well beyond them where the functions allow it.
-    around = starts + 2 * size.where(size > 0, 1) * torch.tensor([[-1.0], [1.0]])
-    with scratch() as folder:
-        try:
-            identity.save_identity(system, folder, around[None], 0)
-        except ProblemError:
-            identity.save_identity(system, folder, starts[None], 0)
-        return base64.b64encode((folder / identity.FILE).read_bytes()).decode()
+def _of_python(
+    name: str, problem: Problem, variable: str, sources: Mapping[str, Source], reads: Reads
+) -> Definition:
+    from socc.tasks.stored_problem.writing import Writer
+
+    writer = Writer(System(problem, CPU))
+    form = writer.value(problem)
+    tables = [file for file in reads.files if set(map(str.lower, file.suffixes[-2:])) & set(TABLES)]
+    definition = Definition(name, form=form, constants=writer.constants, data=_digests(tables))
+    if writer.linker.parts:
+        definition = replace(definition, program=writer.linker.program(sources, variable, reads.files))
+    return definition._remembering(definition._build(problem))
+
+
+def _digests(files: Iterable[Path]) -> dict[str, str]:
+    return {str(file): found for file in sorted(files) if (found := digest(file))}

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,7 +24,7 @@ from socc_models.solution.queries import Numbers, as_budgets, as_start, as_state
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE = "policy.json"
 TIME, BUDGET, COVERED = "time", "budget", "covered"
 FIGURES = ("remaining_budget", "least_budget", "value")
@@ -55,7 +55,7 @@ class PublishedPolicy:
         self.solution.save(folder)
         stored = {
             "format": FORMAT_VERSION,
-            "definition": asdict(self.definition),
+            "definition": replace(self.definition, data={}).save(folder),  # a model is for sharing
             "plan": self.key and self.key._asdict(),
             "mandate": self.mandate and self.mandate._asdict(),
             "files": {path.name: digest(path) for path in sorted(folder.iterdir())},
@@ -72,7 +72,7 @@ class PublishedPolicy:
                 raise Damaged(
                     f"{folder / name} is missing, truncated or altered; `socc solve` writes a new one"
                 )
-        definition = Definition(**stored["definition"])
+        definition = Definition.load(stored["definition"], folder.joinpath)
         solution = Solution.load(folder, definition.build(), "cpu")
         key = stored["plan"] and PlanKey(**stored["plan"])
         if given := stored.get("mandate"):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,14 @@ import pandas as pd
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
-import socc_models
 from socc.tasks import policy as columns
 from socc.tasks import records as tag
+from socc.tasks.bundle import requirements, write_code
 from socc.tasks.files import scratch
+from socc.tasks.lineage import log_samples
 from socc.tasks.policy import Mandate, PublishedPolicy
 from socc.tasks.request import EVALUATION, Request
-from socc.tasks.results import REPORT
+from socc.tasks.results import REPORT, SETS
 from socc.tasks.store import Store
 from socc.tasks.summaries import SUMMARY, as_tag
 from socc_models import Solution
@@ -26,7 +26,6 @@ from socc_models.solution.plan import PlanKey
 from socc_models.solution.solution import NETWORKS
 
 MODEL = "policy"
-REQUIRED = ("mlflow", "numpy", "pandas", "pydantic", "safetensors", "scipy", "torch")
 
 
 def publish(store: Store, run_id: str) -> dict[str, Any]:
@@ -46,6 +45,7 @@ def publish(store: Store, run_id: str) -> dict[str, Any]:
         shutil.copyfile(store.fetch(runs[EVALUATION], REPORT), folder / REPORT)
         _save_model(policy, folder / MODEL, run_id, summary)
         store.log_files(run_id, folder, [folder / REPORT, *(folder / MODEL / "data" / MODEL).iterdir()])
+    log_samples(store, run_id, runs["samples"], SETS)
     metrics = {name: value for name, value in runs[EVALUATION].metrics.items() if name != "seconds"}
     if plan := summary["plan"]:
         metrics |= {"budget": plan["budget"], "reward": plan["reward"]["mean"], "cost": plan["cost"]["mean"]}
@@ -66,14 +66,14 @@ def _save_model(policy: PublishedPolicy, path: Path, run_id: str, summary: dict[
     example |= {} if policy.key else {columns.BUDGET: summary["least_budget"]}
     with scratch() as folder:
         policy.save(folder / MODEL)
-        shutil.copytree(Path(__file__).parent, folder / "socc" / "tasks")
+        loader = write_code(folder / "code")
         mlflow.pyfunc.save_model(
             str(path),
-            loader_module=columns.__name__,
+            loader_module=loader,
             data_path=str(folder / MODEL),
-            code_paths=[str(folder / "socc"), str(Path(socc_models.__file__).parent)],
+            code_paths=list(map(str, (folder / "code").iterdir())),
             mlflow_model=Model(artifact_path=MODEL, run_id=run_id),
             signature=signature,
             input_example=pd.DataFrame([example]),
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED],
+            pip_requirements=requirements(policy.definition),
         )

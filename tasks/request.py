@@ -5,15 +5,17 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import socc_models
 from socc.tasks import records as tag
-from socc.tasks.definition import CPU, Definition
+from socc.tasks.definition import CONSTANTS, CPU, Definition
 from socc.tasks.errors import BadInput
 from socc.tasks.files import digest, digest_of, scratch
+from socc.tasks.lineage import log_data
+from socc.tasks.progress import watcher
 from socc.tasks.records import Record
 from socc.tasks.store import Store
 from socc_models.dynamics.system import System
@@ -24,6 +26,10 @@ from socc_models.stages import STAGES
 
 FILE = "request.json"
 EVALUATION = "evaluation"
+LINKED = (
+    "Warning: socc cannot store {}, so this run needs {} and its data to stay as they are, and later solves "
+    "cannot reuse what depends on it. Read data at the top of the file, and write the function in torch"
+)
 
 
 @dataclass(frozen=True)
@@ -65,14 +71,16 @@ class Request:
             raise BadInput(
                 f"{only} needs {missing[0]}, which {run} lacks; run `socc solve --from {run.run_id[:8]}`"
             )
-        return replace(earlier, settings=settings, kept=kept, only=only)._checked()
+        return Request(earlier.definition.current(), earlier.effort, settings, kept, only)._checked()
 
     @staticmethod
     def of(store: Store, run: Record) -> Request:
         if FILE not in run.files:
             raise BadInput(f"{run} ended before it stored its problem; start it again with `socc solve`")
         stored = json.loads(store.fetch(run, FILE).read_bytes())
-        return Request(**stored | {"definition": Definition(**stored["definition"])})
+        return Request(
+            **stored | {"definition": Definition.load(stored["definition"], partial(store.fetch, run))}
+        )
 
     def _checked(self) -> Request:
         """A start or a budget out of range would otherwise fail only after the training."""
@@ -128,9 +136,13 @@ class Request:
         tags |= {tag.PARENT: parent} if parent else {}
         run_id = store.start(title or self.title, "retrain" if self.only else "solve", tags, params)
         with scratch() as folder:
-            (folder / FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
+            stored = vars(self) | {"definition": self.definition.save(folder)}
+            (folder / FILE).write_text(json.dumps(stored), encoding="utf-8")
             self.definition.write_readable(folder / "problem")
-            store.log_files(run_id, folder, [folder / FILE])
+            store.log_files(run_id, folder, [folder / FILE, *folder.glob(CONSTANTS)])
+        log_data(store, run_id, self.definition.data)
+        if linked := self.definition.functions("link"):
+            watcher.get().note(LINKED.format(", ".join(linked), self.definition.program["file"]))
         return run_id
 
 

@@ -1,26 +1,27 @@
-"""A Python problem file with the local modules that it imports, captured once and then run from memory.
+"""Running a Python problem file, and the local modules that it imports.
 
-Running from the captured text, with no bytecode cache, means that an edit is never missed, and that an edit
-during a solve cannot reach its later stages.
+They run from their text, with no bytecode cache and afresh each time, so that an edit is never missed.
 """
 
 from __future__ import annotations
 
-import ast
+import os
 import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
-from typing import TypedDict
+from typing import Any, TypedDict
 
-from socc_models import Problem, ProblemError
+from socc.tasks.masking import masked
+from socc_models import ProblemError
 
 MAIN = "_socc_problem"
 MAX_BYTES = 5_000_000
@@ -43,7 +44,8 @@ class Importer(MetaPathFinder, Loader):
 
     def __init__(self, sources: dict[str, Source]) -> None:
         self.sources, self.capturing = sources, False
-        for earlier in [finder for finder in sys.meta_path if isinstance(finder, Importer)]:
+        self.namespaces: list[dict[str, object]] = []
+        for earlier in _importers():
             sys.meta_path.remove(earlier)
             for name in earlier.sources:
                 sys.modules.pop(name, None)
@@ -63,12 +65,13 @@ class Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         source = self.sources[module.__name__]
+        self.namespaces.append(vars(module))
         exec(
             compile(source["text"], source["file"] or module.__name__, "exec", dont_inherit=True),
             vars(module),
         )
 
-    def problem(self, variable: str) -> Problem:
+    def problem(self, variable: str) -> Any:
         file = self.sources[MAIN]["file"]
         try:
             names = vars(import_module(MAIN))
@@ -78,35 +81,59 @@ class Importer(MetaPathFinder, Loader):
             place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else file
             kind = "" if isinstance(error, ProblemError) else f"{type(error).__name__}: "
             raise ProblemError(f"{place}: {kind}{error}") from error
-        if not isinstance(found := names.get(variable), Problem):
-            others = [name for name, value in names.items() if isinstance(value, Problem)]
+        if not _is_problem(found := names.get(variable)):
+            others = [name for name, value in names.items() if _is_problem(value)]
             hint = f"name another, as in {file}:{others[0]}" if others else f"add `{variable} = Problem(...)`"
             raise ProblemError(f"{file} has no Problem called {variable!r}; {hint}")
         return found
 
 
-def capture(
-    file: Path, variable: str, exercise: Callable[[Problem], None]
-) -> tuple[Problem, dict[str, Source]]:
-    """Run the file as Python would, then `exercise` its problem, and collect what both import."""
+@contextmanager
+def running(file: Path) -> Iterator[Importer]:
+    """In the block, the file and its neighbours are imported as Python would import them."""
     importer = Importer({MAIN: Source(text=_read(file), file=str(file), folders=None)})
     search_path, importer.capturing = sys.path.copy(), True
     sys.path.insert(0, str(file.parent))
     try:
-        problem = importer.problem(variable)
-        exercise(problem)
+        yield importer
+    except ProblemError as error:  # Prefect logs the message, and the source lines of any cause
+        raise ProblemError(without_secrets(str(error))) from None
     finally:
         sys.path[:], importer.capturing = search_path, False
-    return problem, importer.sources
 
 
-def essence(text: str) -> str:
-    """The code, less its comments, layout, and the `start` and `budget` that it passes to `Problem`."""
-    tree = ast.parse(text)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "Problem":
-            node.keywords = [keyword for keyword in node.keywords if keyword.arg not in ("start", "budget")]
-    return ast.unparse(tree)
+def without_secrets(text: str) -> str:
+    """Those of the environment, and of the program that ran last."""
+    return masked(text, [os.environ, *(names for importer in _importers() for names in importer.namespaces)])
+
+
+def source_text(file: str) -> str:
+    """As it was run, where socc ran it."""
+    ran = [found for importer in _importers() for found in importer.sources.values() if found["file"] == file]
+    return str(ran[0]["text"]) if ran else _read(Path(file))
+
+
+def is_installed(module: ModuleType) -> bool:
+    """Whether it belongs to Python, to socc or to a library, and not to the user's program."""
+    if module.__name__.partition(".")[0] in ("socc", "socc_models", *sys.builtin_module_names):
+        return True
+    file = vars(module).get("__file__")
+    return _any_installed([file] if file else vars(module).get("__path__", []))
+
+
+def _any_installed(places: Sequence[str]) -> bool:
+    return any(Path(place).resolve().is_relative_to(installed) for place in places for installed in INSTALLED)
+
+
+# These two go by name, since a published model has classes of its own.
+def _importers() -> list[Any]:
+    return [finder for finder in sys.meta_path if MAIN in getattr(finder, "sources", ())]
+
+
+def _is_problem(value: object) -> bool:
+    return any(
+        kind.__name__ == "Problem" and "socc_models" in kind.__module__ for kind in type(value).__mro__
+    )
 
 
 def _local_source(name: str, path: Sequence[str] | None) -> Source | None:
@@ -114,8 +141,7 @@ def _local_source(name: str, path: Sequence[str] | None) -> Source | None:
     if spec is None or not (spec.origin or ".py").endswith(".py"):
         return None
     folders = None if spec.submodule_search_locations is None else list(spec.submodule_search_locations)
-    places = [Path(place).resolve() for place in folders or [spec.origin or ""]]
-    if any(place.is_relative_to(installed) for place in places for installed in INSTALLED):
+    if _any_installed(folders or [spec.origin or ""]):
         return None
     return Source(text=_read(Path(spec.origin)) if spec.origin else "", file=spec.origin, folders=folders)
 

@@ -6,20 +6,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.exceptions import MlflowException
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from socc.tasks import records as tag
 from socc.tasks.errors import BadInput, ServiceError
-from socc.tasks.files import scratch, to_json
+from socc.tasks.files import scratch
+from socc.tasks.lineage import log_samples
 from socc.tasks.progress import watcher
 from socc.tasks.records import Query, Record
 from socc.tasks.request import EVALUATION, Request
-from socc.tasks.results import SETS, read_result, write_result
+from socc.tasks.results import read_result, write_result
 from socc.tasks.store import Store
 from socc.tasks.store.connection import patiently
+from socc_models.dynamics.functions import pick_device
 from socc_models.stages import STAGES, run_stage
 
 SECONDS_BETWEEN_LOSSES = 10
@@ -75,18 +76,14 @@ def _run(
     problem, settings = request.definition.build(), request.settings[name]
     tags = {tag.PARENT: solve, tag.FINGERPRINT: request.fingerprint(name, upstream)}
     tags |= {tag.FORCED: "true"} if name == request.only else {}
-    params = {"problem": request.definition.name, "device": device} | settings
+    params = {"problem": request.definition.name, "device": pick_device(device)} | settings
     params |= {f"upstream.{key}": run_id for key, run_id in upstream.items()}
     with store.failing(store.start(name, "stage", tags, params)) as run_id, scratch() as folder:
         runs = {key: store.get(upstream_id, f"the stage {key}") for key, upstream_id in upstream.items()}
         inputs = {key: read_result(store, key, run, device) for key, run in runs.items()}
         if "samples" in runs:
-            _log_datasets(
-                store,
-                run_id,
-                runs["samples"],
-                ["calibration", "test"] if name == EVALUATION else ["training"],
-            )
+            uses = ["calibration", "test"] if name == EVALUATION else ["training"]
+            log_samples(store, run_id, runs["samples"], uses)
         curve, began = LossCurve(store, run_id, name), time.monotonic()
         try:
             result = run_stage(name, problem, inputs, settings, device, curve.add)
@@ -110,21 +107,6 @@ def _run(
         # Waiting is worth as long as training again would take.
         patiently(finish, min(max(seconds, PATIENCE[0]), PATIENCE[1]))
     return run_id
-
-
-def _log_datasets(store: Store, run_id: str, samples: Record, uses: list[str]) -> None:
-    source = {use: to_json({"uri": f"data/samples/{store.path(samples, SETS[use]).name}"}) for use in uses}
-    datasets = [
-        DatasetInput(
-            Dataset(use, samples.files[SETS[use]][:16], "local", source[use]),
-            [InputTag("mlflow.data.context", use)],
-        )
-        for use in uses
-    ]
-    try:
-        store.client.log_inputs(run_id, datasets)
-    except MlflowException:  # two runs may race to register one dataset; it is there now
-        store.client.log_inputs(run_id, datasets)
 
 
 class LossCurve:

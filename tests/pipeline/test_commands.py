@@ -69,7 +69,7 @@ def test_mlflow_holds_a_child_for_each_stage_with_its_curve_weights_source_and_u
             ids[k] for k in stage.upstream
         ]
         sources = {file.path for file in client.list_artifacts(ids[name], "problem")}
-        assert sources == {"problem/drift.py", "problem/constants.py"}
+        assert sources == {"problem/problem.txt"}
         if name in NETWORKS:
             assert run.data.params["iterations"] == "5"
             assert 5 <= client.get_metric_history(ids[name], "loss")[-1].step <= 10  # with any refit

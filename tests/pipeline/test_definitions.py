@@ -1,7 +1,6 @@
 """Problems as stored definitions, and the small formats round them."""
 
 import json
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -26,7 +25,8 @@ def read(project, name="drift.py"):
 
 def stored_and_rebuilt(definition):
     Definition.read("fund", {})  # so that the problem in memory is another
-    return Definition(**json.loads(json.dumps(asdict(definition)))).build()
+    with scratch() as folder:
+        return Definition.load(json.loads(json.dumps(definition.save(folder))), folder.joinpath).build()
 
 
 def test_packages_and_imports_inside_functions_are_captured(empty):
@@ -39,18 +39,6 @@ def test_packages_and_imports_inside_functions_are_captured(empty):
     assert read(empty, "other.py").identity() != definition.identity()
     one = torch.ones(1, 1)
     assert stored_and_rebuilt(definition).drift(one[0], one, one) == 3.0
-
-
-def test_data_that_the_file_reads_is_part_of_the_problem(empty):
-    code = "from pathlib import Path\nNOISE = float(Path(__file__).with_name('noise.txt').read_text())"
-    (empty.folder / "constants.py").write_text(code)
-    (empty.folder / "noise.txt").write_text("0.2")
-    before = read(empty)
-    assert read(empty).identity() == before.identity()
-    (empty.folder / "noise.txt").write_text("0.3")
-    assert read(empty).identity() != before.identity()
-    with pytest.raises(ProblemError, match="data that it reads has changed"):
-        stored_and_rebuilt(before)
 
 
 @pytest.mark.parametrize(
