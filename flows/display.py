@@ -19,10 +19,16 @@ def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", file=STANDARD_OUTPUT, flush=True)
 
 
+def in_a_cell(value: object) -> str:
+    """A mapping is a figure for each limit."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} = {in_a_cell(figure)}" for name, figure in value.items())
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     def cells(row: Sequence[object]) -> list[Text]:
-        shown = ("" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row)
-        return [Text(printable(cell)) for cell in shown]
+        return [Text(printable(in_a_cell(cell))) for cell in row]
 
     grid = Table(box=None, show_header=bool(header), pad_edge=False)
     for title in cells(header):
@@ -39,8 +45,15 @@ def show_solve(result: Mapping[str, Any]) -> None:
     say("", result["headline"], *(f"Warning: {warning}" for warning in result["warnings"]), "")
     rows: list[Sequence[object]] = [("verdict", result["verdict"])]
     if plan := result["plan"]:
-        rows += [(name, with_error(Estimate(**plan[name]))) for name in ("reward", "cost")]
-        rows += [("budget", plan["budget"]), ("shadow price", plan["shadow_price"])]
+        rows.append(("reward", with_error(Estimate(**plan["reward"]))))
+        if "cost" in plan:
+            rows.append(("cost", with_error(Estimate(**plan["cost"]))))
+        else:
+            rows += [(name, with_error(Estimate(**cost))) for name, cost in plan["costs"].items()]
+        rows += [
+            ("budget", plan["budget"]),
+            ("shadow price", plan.get("shadow_price", plan.get("shadow_prices"))),
+        ]
     table([*rows, ("least budget", result["least_budget"]), ("run", result["run_id"])])
     say(f"report        {result['report']}")  # on one line whatever its length, so that it can be clicked
 

@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -50,6 +50,18 @@ settings = click.option(
 )
 
 
+def budget(meaning: str) -> Callable[[Command], Command]:
+    """Its value is the text of the setting `budget`."""
+
+    def joined(context: click.Context, option: click.Parameter, given: Sequence[str]) -> str | None:
+        if not any("=" in text for text in given):
+            return given[-1] if given else None
+        return ",".join(map("=".join, pairs(context, option, given).items()))
+
+    described = f"{meaning} With named limits, NAME=P for each."
+    return click.option("--budget", multiple=True, metavar="P", callback=joined, help=described)
+
+
 def solving(command: Command) -> Command:
     """What `solve`, `sweep` and `schedule` all take."""
     effort = click.Choice(["quick", "standard", "thorough"], case_sensitive=False)
@@ -58,7 +70,7 @@ def solving(command: Command) -> Command:
         settings,
         seed,
         click.option("--effort", type=effort, help="How long to train.  [default: standard]"),
-        click.option("--budget", metavar="P", help="The limit on the expected cost."),
+        budget("The limit on the expected cost."),
         click.option("--start", metavar="X", help="The starting state, such as 1.0,0.5."),
     ):
         command = option(command)

@@ -1,8 +1,8 @@
 """The commands that need no flow: problem files, and what can be done with stored runs."""
 
-import math
 import sys
 import webbrowser
+from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
 from datetime import datetime
 from pathlib import Path
@@ -81,9 +81,9 @@ def calibrate(
     "--time", type=float, required=True, metavar="T", help="From the start, in the horizon's units."
 )
 @click.option("--state", required=True, metavar="X", help="The state now, such as 1.0,0.5.")
-@click.option("--budget", type=float, metavar="P", help="The budget that remains.  [default: the plan's]")
+@options.budget("The budget that remains, if it is not the plan's.")
 @options.as_json
-def advise(run: str, time: float, state: str, budget: float | None, as_json: bool) -> None:
+def advise(run: str, time: float, state: str, budget: str | None, as_json: bool) -> None:
     """Say what to do at a date and a state, by RUN's policy.
 
     At time 0, another start or budget than RUN's gets a new plan, which is checked by simulation.
@@ -91,14 +91,13 @@ def advise(run: str, time: float, state: str, budget: float | None, as_json: boo
     from socc.tasks.local_store import open_store
 
     numbers, store = options.numbers(state, "--state"), open_store()
-    if budget is not None and not math.isfinite(budget):
-        raise BadInput(f"--budget must be a finite number, got {budget}")
     solve = store.find_solve(run)
     from socc.tasks import advice
     from socc.tasks.summaries import warnings_of
+    from socc_models.settings import parse
 
     with redirect_stdout(sys.stderr):
-        answer = advice.advise(advice.load_policy(store, solve), time, numbers, budget)
+        answer = advice.advise(advice.load_policy(store, solve), time, numbers, parse("budget", budget))
     warnings = warnings_of(store, solve)
     if as_json:
         print_json(answer | {"warnings": warnings})
@@ -110,6 +109,11 @@ def advise(run: str, time: float, state: str, budget: float | None, as_json: boo
     table((name.replace("_", " "), figure) for name, figure in answer.items())
     if warnings:
         say("", *(f"Warning: {warning}" for warning in warnings))
+
+
+def _by_limit(metrics: Mapping[str, float], prefix: str) -> dict[str, float] | None:
+    own = (name for name in sorted(metrics) if name.startswith(prefix) and not name.endswith("_stderr"))
+    return {name.removeprefix(prefix): metrics[name] for name in own} or None
 
 
 @click.command()
@@ -132,7 +136,11 @@ def runs(limit: int, as_json: bool) -> None:
             "status": "KILLED" if run.status == "RUNNING" and store.alive(run) is False else run.status,
             "verdict": run.tags.get(VERDICT),
         }
-        | {name: run.metrics.get(name) for name in ("budget", "cost", "reward")}
+        | {
+            name: run.metrics.get(name, _by_limit(run.metrics, prefix))
+            for name, prefix in (("budget", "plan.budget."), ("cost", "plan.costs."))
+        }
+        | {"reward": run.metrics.get("reward")}
         | {"warnings": warnings_of(store, run), "error": run.tags.get(ERROR)}
         for run in solves[:limit]
     ]

@@ -82,11 +82,11 @@ def solve(
         return Request.new(problem, effort or "standard", seed or 0, overrides)
 
     result = _solve(prepare, device, as_json)
-    from socc.flows.display import show_solve
+    from socc.flows.display import in_a_cell, show_solve
 
     (print_json if as_json else show_solve)(result)
     if result["plan"] is None:
-        complain(f"no policy found; the least budget met is {result['least_budget']:.6g}")
+        complain(f"no policy found; the least budget met is {in_a_cell(result['least_budget'])}")
         return INFEASIBLE
     return 0
 

@@ -4,6 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
+def in_words(budget: float | Mapping[str, float]) -> str:
+    """One budget, or one for each name."""
+    if isinstance(budget, Mapping):
+        return ", ".join(f"{name} = {number:.6g}" for name, number in budget.items())
+    return f"{budget:.6g}"
+
+
 class ProblemError(ValueError):
     """A malformed problem, or a request outside what was solved."""
 
@@ -26,7 +33,7 @@ class InfeasibleBudget(ValueError):
                 f"the least budget met from this start is {self.least_budget:.6g}"
             )
         asked = " together with ".join(f"{name} = {self.budget[name]:.6g}" for name in self.conflict)
-        nearest = ", ".join(f"{name} = {budget:.6g}" for name, budget in self.least_budget.items())
+        nearest = in_words(self.least_budget)
         return f"no policy found that meets {asked}; the nearest budgets met from this start are {nearest}"
 
 

@@ -13,8 +13,10 @@ from socc_models.dynamics.checks import check_problem
 from socc_models.dynamics.functions import pick_device
 from socc_models.dynamics.samples import with_enough_starts
 from socc_models.dynamics.system import System
+from socc_models.errors import ProblemError
 from socc_models.networks.network import Network
 from socc_models.problem.statement import Problem
+from socc_models.progress import is_watched, progress_bar
 from socc_models.settings import Progress, Settings, TrainingSettings, stage_settings
 from socc_models.solution.solution import NETWORKS, Solution
 from socc_models.training.cuda_graph import batch_for_card, cuda_graph
@@ -41,6 +43,11 @@ STAGES = {
     "value": Stage(("samples", "boundary", "boundary_value", "control"), value.train),
     "evaluation": Stage(("samples", *NETWORKS)),
 }
+
+
+def check_settings(problem: Problem, settings: Mapping[str, Settings]) -> None:
+    if problem.transition and any(chosen.get("loss") == "pde" for chosen in settings.values()):
+        raise ProblemError("the PDE loss needs a drift and a diffusion; with a transition, use loss=euler")
 
 
 def run_stage(
@@ -79,13 +86,19 @@ def solve(
     effort: str = "standard",
     device: str | torch.device = "auto",
     settings: Mapping[str, object] | None = None,
+    progress: bool | None = None,
 ) -> Solution:
-    """Train the five networks, for every start and budget. `settings` overrides what `effort` chooses."""
+    """Train the five networks, for every start and budget. `settings` overrides what `effort` chooses.
+
+    Progress is shown in a terminal or a notebook, unless `progress` says otherwise.
+    """
     chosen = stage_settings(effort, seed, settings)
     check_problem(problem, device)
+    check_settings(problem, chosen)
     results: dict[str, Any] = {}
     for name in ("samples", *NETWORKS):
-        results[name] = run_stage(name, problem, results, chosen[name], device)
+        with progress_bar(name, is_watched() if progress is None else progress) as advance:
+            results[name] = run_stage(name, problem, results, chosen[name], device, advance)
     solution = Solution(problem, {name: results[name] for name in NETWORKS}, results["samples"], device)
     solution.samples_seed = chosen["samples"]["seed"]
     return solution

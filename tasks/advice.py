@@ -1,6 +1,7 @@
 """What to do now, from a stored solve. It imports neither Prefect, nor MLflow, nor the trainer."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from socc.tasks.errors import BadInput
@@ -9,8 +10,20 @@ from socc.tasks.records import Record
 from socc.tasks.store import Store
 from socc.tasks.summaries import stored_summary
 from socc_models import InfeasibleBudget
-from socc_models.solution.queries import as_start
+from socc_models.errors import in_words
+from socc_models.problem.statement import Budgets
+from socc_models.solution.queries import as_start, stated
 from socc_models.solution.solution import NETWORKS
+
+
+class OutOfReach(InfeasibleBudget):
+    """Under way there is no plan to simulate, and the networks know only each limit's own least."""
+
+    def __str__(self) -> str:
+        return (
+            f"no policy found that meets {in_words(self.budget)} from here; taken alone, the least budgets "
+            f"are about {in_words(self.least_budget)}"
+        )
 
 
 def load_policy(store: Store, run: Record) -> PublishedPolicy:
@@ -27,12 +40,20 @@ def load_policy(store: Store, run: Record) -> PublishedPolicy:
     return policy
 
 
-def advise(policy: PublishedPolicy, time: float, state: list[float], budget: float | None) -> dict[str, Any]:
+def advise(
+    policy: PublishedPolicy, time: float, state: list[float], budget: Budgets | None
+) -> dict[str, Any]:
     _check_covered(policy, time, state)
     advice = policy.answer(time, [state], budget)
-    numbers = {name: float(getattr(advice, name)[0]) for name in FIGURES}
+    system = policy.solution.system
+    left, least = (stated(system, budgets[0]) for budgets in (advice.remaining_budget, advice.least_budget))
     if advice.value.isinf().any():
-        raise InfeasibleBudget(numbers["remaining_budget"], numbers["least_budget"])
+        short = (advice.remaining_budget < advice.least_budget)[0].tolist()
+        conflict = list(compress(system.limit_names, short))
+        if policy.is_opening(time) or system.limits == 1:
+            raise InfeasibleBudget(left, least, conflict)
+        raise OutOfReach(left, least, conflict or system.limit_names)
+    numbers = dict(zip(FIGURES, (left, least, float(advice.value)), strict=True))
     return {"control": advice.control[0].tolist(), "control_names": policy.solution.control_names} | numbers
 
 

@@ -18,8 +18,9 @@ from socc.tasks.definition import Definition
 from socc.tasks.errors import BadInput, Damaged
 from socc.tasks.files import digest, require_format
 from socc_models import InfeasibleBudget, ProblemError, Solution
+from socc_models.problem.statement import Budgets
 from socc_models.solution.plan import Advice, PlanKey
-from socc_models.solution.queries import Numbers, as_budgets, as_start, as_states
+from socc_models.solution.queries import Numbers, as_budgets, as_start, as_states, stated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +40,11 @@ class Mandate(NamedTuple):
     """What a plan is made for."""
 
     start: Sequence[float]
-    budget: float
+    budget: Budgets
+
+
+Opening = tuple[tuple[float, ...], tuple[float, ...]]
+"""A start and each limit's budget."""
 
 
 @dataclass(frozen=True)
@@ -91,55 +96,75 @@ class PublishedPolicy:
         return near & self._can_start(as_states(self.solution.system, x))
 
     def answer(self, t: float, x: Numbers, budget: Numbers | None) -> Advice:
-        """By the plan, with its own remaining budget or the one given.
+        """By the plan, with its own remaining budget for each limit that is not given one.
 
         At time 0, another start or budget than the mandate's gets a new plan, checked by simulation. The
-        value is -inf where the budget cannot be met.
+        value is -inf where the budgets cannot be met. The advice's budgets are (n, K).
         """
-        if not self.is_opening(t):
-            return self._follow(t, x, budget)
         solution, states = self.solution, as_states(self.solution.system, x)
-        others = self._other_mandates(states, budget)
-        if self.key is not None and budget is not None:  # the plan's own rows get its own answer, exactly
-            own = solution.policy(self.key).remaining(t, states).double()
-            budget = own.where(self._can_start(states), as_budgets(solution.system, budget, len(states)))
-        # At time 0 a constraint's threshold is still free, so the least budget is that of any threshold.
-        advice = self._follow(t, states, budget)._replace(least_budget=solution.boundary(t, states))
+        budgets = self._budgets(t, states, budget)
+        if not self.is_opening(t):
+            return self._follow(t, states, None if budget is None else budgets)
+        others = self._other_mandates(states, budgets)
+        if self.key is not None:  # the plan's own rows get its own answer, exactly
+            budgets = self._remaining(t, states).where(self._can_start(states)[:, None], budgets)
+        advice = self._follow(t, states, None if budget is None else budgets)
+        # At time 0 a limit's threshold is still free, so the least budget is that of any threshold.
+        advice = advice._replace(least_budget=solution.boundary(t, states).view_as(budgets))
         columns = [column.clone() for column in advice]
         for row, mandate in others.items():
             for column, found in zip(columns, self._opening_advice(mandate), strict=True):
                 column[row] = found[0]
         return Advice(*columns)
 
-    def _follow(self, t: float, x: Numbers, budget: Numbers | None) -> Advice:
-        solution = self.solution
-        if self.key is not None:
-            return solution.policy(self.key).advice(t, x, budget)
-        if budget is None:
-            raise BadInput(NO_PLAN)
-        control, _ = solution.control(t, x, budget)
-        remaining = as_budgets(solution.system, budget, len(control))
-        return Advice(control, remaining, solution.boundary(t, x), solution.value(t, x, remaining))
-
-    def _other_mandates(self, x: Numbers, budget: Numbers | None) -> dict[int, Mandate]:
-        """The rows at time 0 that need a plan of their own. A start that was not solved for can have none."""
-        system, states = self.solution.system, as_states(self.solution.system, x)
-        wanted = self._can_start(states)
-        if self.key is None:
-            if budget is None:
+    def _budgets(self, t: float, states: Tensor, budget: Numbers | None) -> Tensor:
+        """(n, K): those given, and for the other limits the plan's."""
+        system = self.solution.system
+        given = system.named(system.problem.by_limit("the budget", budget))
+        if any(entry is None for entry in given.values()):
+            if self.key is None:
                 raise BadInput(NO_PLAN)
-            budgets = as_budgets(system, budget, len(states))
-        elif self.mandate is None:
+            own = self._planned() if self.is_opening(t) else self._remaining(t, states)
+            given = system.named(
+                theirs if it is None else it for it, theirs in zip(given.values(), own.T, strict=True)
+            )
+        return as_budgets(system, given, len(states))
+
+    def _planned(self) -> Tensor:
+        if self.mandate is None:
             raise BadInput("this run's start and budget were not kept; `socc solve` writes a new policy")
+        return as_budgets(self.solution.system, self.mandate.budget, 1)
+
+    def _remaining(self, t: float, x: Numbers) -> Tensor:
+        assert self.key is not None
+        return self.solution.policy(self.key).remaining(t, x).double().view(-1, self.solution.system.limits)
+
+    def _follow(self, t: float, states: Tensor, budgets: Tensor | None) -> Advice:
+        solution = self.solution
+        p = None if budgets is None else solution.system.named(budgets.T)
+        if self.key is not None:
+            control, left, least, value = solution.policy(self.key).advice(t, states, p)
         else:
-            start, planned = self.mandate
-            budgets = as_budgets(system, planned if budget is None else budget, len(states))
-            budgets = budgets.masked_fill(_as_printed(budgets, planned), planned)
-            remaining = float(self.solution.policy(self.key).remaining(0.0, start))
-            same_budget = (budgets == planned) | _as_printed(budgets, remaining)
-            wanted &= ~(same_budget & (states == as_states(system, start)).all(1))
+            control, least, value = (
+                solution.control(t, states, p)[0],
+                solution.boundary(t, states),
+                solution.value(t, states, p),
+            )
+            left = as_budgets(solution.system, p, len(states))
+        return Advice(control, left.reshape(len(states), -1), least.reshape(len(states), -1), value)
+
+    def _other_mandates(self, states: Tensor, budgets: Tensor) -> dict[int, Opening]:
+        """The rows at time 0 that need a plan of their own. A start that was not solved for can have none."""
+        wanted = self._can_start(states)
+        if self.key is not None:
+            planned = self._planned()
+            assert self.mandate is not None
+            start = as_states(self.solution.system, self.mandate.start)
+            budgets = planned.where(_as_printed(budgets, planned), budgets)
+            same = (budgets == planned) | _as_printed(budgets, self._remaining(0.0, start))
+            wanted &= ~(same.all(1) & (states == start).all(1))
         rows = wanted.nonzero()[:, 0].tolist()
-        return {row: Mandate(tuple(states[row].tolist()), float(budgets[row])) for row in rows}
+        return {row: (tuple(states[row].tolist()), tuple(budgets[row].tolist())) for row in rows}
 
     def _can_start(self, states: Tensor) -> Tensor:
         """Whether `plan` takes each as a start, (n,)."""
@@ -155,16 +180,28 @@ class PublishedPolicy:
         return taken
 
     @cached_property
-    def _opening_advice(self) -> Callable[[Mandate], Advice]:
+    def _opening_advice(self) -> Callable[[Opening], Advice]:
         return lru_cache(REMEMBERED_PLANS)(partial(_plan_anew, self.solution))
 
     @property
     def state_columns(self) -> list[str]:
-        return _apart(self.solution.state_names, (TIME, BUDGET), "state")
+        return _apart(self.solution.state_names, (TIME, *self.budget_columns), "state")
 
     @property
     def control_columns(self) -> list[str]:
-        return _apart(self.solution.control_names, (*FIGURES, COVERED), "control")
+        return _apart(self.solution.control_names, (*self.figure_columns, COVERED), "control")
+
+    @property
+    def budget_columns(self) -> list[str]:
+        return self._for_each_limit(BUDGET)
+
+    @property
+    def figure_columns(self) -> list[str]:
+        return [*self._for_each_limit(FIGURES[0]), *self._for_each_limit(FIGURES[1]), FIGURES[2]]
+
+    def _for_each_limit(self, column: str) -> list[str]:
+        names = self.solution.system.limit_names
+        return [f"{column}.{name}" for name in names] if len(names) > 1 else [column]
 
     def predict(self, rows: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """MLflow's entry point. A row without a budget follows the plan."""
@@ -172,16 +209,18 @@ class PublishedPolicy:
         import pandas as pd
 
         times, states = rows[TIME].to_numpy(float), rows[self.state_columns].to_numpy(float)
-        budgets = rows[BUDGET].to_numpy(float) if BUDGET in rows else np.full(len(rows), math.nan)
-        columns = [*self.control_columns, *FIGURES]
+        budgets = rows.reindex(columns=self.budget_columns).to_numpy(float)
+        columns, names = [*self.control_columns, *self.figure_columns], self.solution.system.limit_names
         numbers, covered = np.empty((len(rows), len(columns))), np.empty(len(rows), bool)
-        groups = pd.DataFrame({"t": times, "planned": np.isnan(budgets)}).groupby(
-            ["t", "planned"], dropna=False
-        )
-        questions = [
-            (at, float(times[at[0]]), None if math.isnan(budgets[at[0]]) else budgets[at])
-            for at in (group.index.to_numpy() for _, group in groups)
-        ]
+        alike = pd.DataFrame(np.column_stack([times, np.isnan(budgets)]))
+
+        def given(at: Numbers) -> Numbers:
+            return {
+                name: p for name, p in zip(names, budgets[at].T, strict=True) if not math.isnan(p[0])
+            } or None
+
+        groups = (group.index.to_numpy() for _, group in alike.groupby(list(alike), dropna=False))
+        questions = [(at, float(times[at[0]]), given(at)) for at in groups]
         openings = [(states[at], budget) for at, t, budget in questions if self.is_opening(t)]
         self._limit_new_plans(openings)
         for at, t, budget in questions:
@@ -191,7 +230,10 @@ class PublishedPolicy:
         return pd.DataFrame(numbers, index=rows.index, columns=columns).assign(**{COVERED: covered})
 
     def _limit_new_plans(self, openings: Sequence[tuple[Numbers, Numbers | None]]) -> None:
-        wanted = {mandate for asked in openings for mandate in self._other_mandates(*asked).values()}
+        wanted: set[Opening] = set()
+        for x, budget in openings:
+            states = as_states(self.solution.system, x)
+            wanted.update(self._other_mandates(states, self._budgets(0.0, states, budget)).values())
         if len(wanted) > MOST_PLANS:
             raise BadInput(
                 f"the request has {len(wanted)} different starts or budgets at time 0, and each needs a plan "
@@ -199,20 +241,23 @@ class PublishedPolicy:
             )
 
 
-def _plan_anew(solution: Solution, mandate: Mandate) -> Advice:
+def _plan_anew(solution: Solution, opening: Opening) -> Advice:
     """The first advice of a new plan, whose value is its simulated reward."""
-    (start, budget), largest = mandate, solution.problem.max_budget
+    (start, budgets), problem = opening, solution.problem
     try:
-        plan = solution.plan(start, budget if largest is None else min(budget, largest))
+        plan = solution.plan(start, stated(solution.system, map(min, budgets, problem.largest_budgets)))
     except InfeasibleBudget as refusal:
-        control, least, value = solution.boundary_control(0.0, start), refusal.least_budget, -math.inf
+        control, value = solution.boundary_control(0.0, start, refusal.conflict[0]), -math.inf
+        least = problem.by_limit("the least budget", refusal.least_budget)
     else:
         control, value = plan.act(0.0, start), plan.reward.mean
-        least = min(float(solution.boundary(0.0, start)), budget)  # simulation has shown it can be met
-    return Advice(control, *torch.tensor([[budget], [least], [value]], dtype=torch.float64))
+        # Simulation has shown that the budgets can be met.
+        least = list(map(min, solution.boundary(0.0, start).flatten().tolist(), budgets))
+    left, lowest = torch.tensor([[budgets], [least]], dtype=torch.float64)
+    return Advice(control, left, lowest, left.new_tensor([value]))
 
 
-def _as_printed(budgets: Tensor, budget: float) -> Tensor:
+def _as_printed(budgets: Tensor, budget: Tensor) -> Tensor:
     """Whether each is that budget, but for the digits that a table leaves out."""
     return (budgets - budget).abs() <= PRINTED * abs(budget)
 
@@ -223,9 +268,10 @@ def _recover_mandate(folder: Path, solution: Solution, key: PlanKey) -> Mandate 
         ((_, *start),) = json.loads((folder.parent.parent / "input_example.json").read_bytes())["data"]
     except (OSError, KeyError, ValueError):
         return None
-    x = solution.policy(key).full_state(as_states(solution.system, start))
-    foreseen = solution.answers.cost_to_go(x.new_zeros(1), x, x.new_full((1,), key.alpha))
-    return Mandate(start, float(foreseen.detach()) + key.correction + key.unspent)
+    policy = solution.policy(key)
+    x = policy.full_state(as_states(solution.system, start))
+    foreseen = solution.answers.cost_to_go(x.new_zeros(1), x, policy.alphas(x)).detach()
+    return Mandate(start, float(foreseen.double() + policy.correction + policy.unspent))
 
 
 def _apart(names: Sequence[str], taken: Sequence[str], kind: str) -> list[str]:

@@ -48,7 +48,9 @@ def publish(store: Store, run_id: str) -> dict[str, Any]:
     log_samples(store, run_id, runs["samples"], SETS)
     metrics = {name: value for name, value in runs[EVALUATION].metrics.items() if name != "seconds"}
     if plan := summary["plan"]:
-        metrics |= {"budget": plan["budget"], "reward": plan["reward"]["mean"], "cost": plan["cost"]["mean"]}
+        metrics["reward"] = plan["reward"]["mean"]
+        if "cost" in plan:  # several limits have theirs under plan.budget and plan.costs
+            metrics |= {"budget": plan["budget"], "cost": plan["cost"]["mean"]}
     tags = {tag.VERDICT: summary["verdict"], tag.WARNINGS: as_tag(summary["warnings"])}
     store.log(run_id, tags=tags, metrics=metrics)
     return summary
@@ -57,13 +59,16 @@ def publish(store: Store, run_id: str) -> dict[str, Any]:
 def _save_model(policy: PublishedPolicy, path: Path, run_id: str, summary: dict[str, Any]) -> None:
     """The model carries the code that it needs, so it loads where socc is not installed, or has changed."""
     inputs = [ColSpec("double", name) for name in (columns.TIME, *policy.state_columns)]
-    outputs = [ColSpec("double", name) for name in (*policy.control_columns, *columns.FIGURES)]
+    outputs = [ColSpec("double", name) for name in (*policy.control_columns, *policy.figure_columns)]
+    budgets = [ColSpec("double", name, required=policy.key is None) for name in policy.budget_columns]
     signature = ModelSignature(
-        Schema([*inputs, ColSpec("double", columns.BUDGET, required=policy.key is None)]),
+        Schema([*inputs, *budgets]),
         Schema([*outputs, ColSpec("boolean", columns.COVERED)]),
     )
     example = {columns.TIME: 0.0} | dict(zip(policy.state_columns, summary["start"], strict=True))
-    example |= {} if policy.key else {columns.BUDGET: summary["least_budget"]}
+    if policy.key is None:
+        least = policy.solution.problem.by_limit("the least budget", summary["least_budget"])
+        example |= dict(zip(policy.budget_columns, least, strict=True))
     with scratch() as folder:
         policy.save(folder / MODEL)
         loader = write_code(folder / "code")

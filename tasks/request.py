@@ -19,10 +19,11 @@ from socc.tasks.progress import watcher
 from socc.tasks.records import Record
 from socc.tasks.store import Store
 from socc_models.dynamics.system import System
+from socc_models.errors import in_words
 from socc_models.settings import Settings, defaults, is_setting, keys, stage_settings
 from socc_models.solution.queries import as_start
 from socc_models.solution.solution import NETWORKS
-from socc_models.stages import STAGES
+from socc_models.stages import STAGES, check_settings
 
 FILE = "request.json"
 EVALUATION = "evaluation"
@@ -86,14 +87,16 @@ class Request:
         """A start or a budget out of range would otherwise fail only after the training."""
         problem, chosen = self.definition.build(), self.settings[EVALUATION]
         start = problem.start if chosen["start"] is None else chosen["start"]
-        budget = problem.budget if chosen["budget"] is None else chosen["budget"]
+        check_settings(problem, self.settings)
         if start is not None:
             system = System(problem, CPU)
             if len(start) != system.visible:
                 raise BadInput(f"the start has {len(start)} numbers; expected one a state, {system.visible}")
             as_start(system, start)
-        if budget is not None and problem.max_budget is not None and budget > problem.max_budget:
-            raise BadInput(f"a budget of {budget:g} is above max_budget, {problem.max_budget:g}; raise that")
+        asked, own = (problem.each_limit("the budget", p) for p in (chosen["budget"], problem.budget))
+        for given, usual, largest in zip(asked, own, problem.largest_budgets, strict=True):
+            if (budget := usual if given is None else given) is not None and budget > largest:
+                raise BadInput(f"a budget of {budget:g} is above max_budget, {largest:g}; raise that")
         return self
 
     @property
@@ -115,7 +118,7 @@ class Request:
         name, budget = self.definition.name, self.settings[EVALUATION]["budget"]
         if self.only is not None:
             return f"{name}: {self.only} alone, seed {self.settings[self.only]['seed']}"
-        asked = [] if budget is None else [f"budget {budget:g}"]
+        asked = [] if budget is None else [f"budget {in_words(budget)}"]
         return f"{name}: " + ", ".join([*asked, self.effort, f"seed {self.settings['samples']['seed']}"])
 
     def fingerprint(self, name: str, upstream: Mapping[str, str]) -> str:

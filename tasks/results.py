@@ -19,7 +19,6 @@ from socc_models.networks.network import Network
 from socc_models.networks.storage import load_network, save_network
 
 REPORT = "report.html"
-TABLES = ("frontier", "paths")
 SETS = {field.name: f"{SAMPLES}{field.name}.parquet" for field in fields(Samples)}
 
 
@@ -36,8 +35,8 @@ def write_result(name: str, result: Any, problem: Problem, upstream: Mapping[str
         histories = {key: found.history for key, found in upstream.items() if isinstance(found, Network)}
         (folder / REPORT).write_text(render_report(problem, result, histories), encoding="utf-8")
         (folder / SUMMARY).write_text(to_json(result.summary()), encoding="utf-8")
-        for table in TABLES:
-            pq.write_table(pa.table(dict(getattr(result, table))), folder / f"{table}.parquet")
+        for table, columns in result.tables().items():
+            pq.write_table(pa.table(columns), folder / f"{table}.parquet")
 
 
 def read_result(store: Store, name: str, run: Record, device: str) -> Samples | Network:

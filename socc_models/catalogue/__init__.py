@@ -9,9 +9,21 @@ from socc_models.catalogue.insurer import Insurer, InsurerSolvency, insurer, ins
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.pension import Pension, pension
 from socc_models.catalogue.regulator import Regulator, regulator
+from socc_models.catalogue.retirement import Retirement, retirement
 
 MODELS: Mapping[str, type[Model]] = {
-    model.kind: model for model in (Fund, Pension, Battery, Insurer, InsurerSolvency, Hedge, Regulator)
+    model.kind: model
+    for model in (Fund, Pension, Retirement, Battery, Insurer, InsurerSolvency, Hedge, Regulator)
 }
 
-__all__ = ["MODELS", "battery", "fund", "hedge", "insurer", "insurer_solvency", "pension", "regulator"]
+__all__ = [
+    "MODELS",
+    "battery",
+    "fund",
+    "hedge",
+    "insurer",
+    "insurer_solvency",
+    "pension",
+    "regulator",
+    "retirement",
+]

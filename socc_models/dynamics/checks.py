@@ -45,7 +45,7 @@ def check_pure(transition: Callable[[], Tensor]) -> None:
     """A rare draw may leave the answer as it was, but it still moves the generator that it came from."""
 
     def generators() -> object:
-        return torch.get_rng_state().tolist(), repr(np.random.get_state()[1:]), random.getstate()
+        return torch.get_rng_state().tolist(), repr(np.random.get_state(legacy=False)), random.getstate()
 
     before, first = generators(), transition().clone()
     if not torch.allclose(first, transition(), rtol=1e-5, equal_nan=True) or generators() != before:

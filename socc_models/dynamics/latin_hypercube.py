@@ -19,7 +19,7 @@ from socc_models.errors import ProblemError
 from socc_models.problem.noise import Sampled
 
 BLOCKS = 32  # independent parts of a table, whose differences show how far it is from the law
-UNIFORM, NORMAL = (torch.rand, torch.rand_like), (torch.randn, torch.randn_like)
+UNIFORM, NORMAL = ("rand", "rand_like"), ("randn", "randn_like")
 
 
 class LatinHypercube(TorchFunctionMode):
@@ -30,13 +30,13 @@ class LatinHypercube(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        drawn = func(*args, **kwargs or {})
-        if func not in UNIFORM + NORMAL or self.count not in drawn.shape:
+        drawn, name = func(*args, **kwargs or {}), func.__name__.partition(".")[0]
+        if name not in UNIFORM + NORMAL or self.count not in drawn.shape:
             return drawn
         strata, within = drawn.argsort(drawn.shape.index(self.count)), func(*args, **kwargs or {}).double()
-        shares = (strata + (within if func in UNIFORM else torch.special.ndtr(within))) / self.count
+        shares = (strata + (within if name in UNIFORM else torch.special.ndtr(within))) / self.count
         below_one = 1 - torch.finfo(drawn.dtype).eps / 2
-        return (shares.clamp(max=below_one) if func in UNIFORM else torch.special.ndtri(shares)).to(drawn)
+        return (shares.clamp(max=below_one) if name in UNIFORM else torch.special.ndtri(shares)).to(drawn)
 
 
 def draw_rows(law: Sampled, n: int, noises: int | None, seed: int) -> Tensor:

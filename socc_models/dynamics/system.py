@@ -16,7 +16,7 @@ from socc_models.dynamics.functions import REAL, Functions, draw_starts, running
 from socc_models.dynamics.law import Dynamics
 from socc_models.dynamics.samples import PathSet, Samples, draw_samples
 from socc_models.dynamics.transition import Transition
-from socc_models.errors import ProblemError, TrainingError
+from socc_models.errors import TrainingError
 from socc_models.problem.sets import Box
 from socc_models.problem.statement import Problem
 
@@ -54,6 +54,8 @@ class System:
         """The limit that each threshold belongs to."""
         self.visible, self.thresholds = self.call.states, len(self.thresholded)
         self.states = self.visible + self.thresholds
+        self.state_names = list(problem.state_names or (f"x{i}" for i in range(self.visible)))
+        self.control_names = list(problem.control_names or (f"u{i}" for i in range(self.controls.size)))
         self.has_running = any(self.call.functions[name] is not None for name in self.running_names)
 
     @property
@@ -62,10 +64,7 @@ class System:
 
     @property
     def diffusion(self) -> Diffusion:
-        if not isinstance(self.dynamics, Diffusion):
-            raise ProblemError(
-                "the PDE loss needs a drift and a diffusion; with a transition, use loss=euler"
-            )
+        assert isinstance(self.dynamics, Diffusion)
         return self.dynamics
 
     def named(self, each: Iterable[Entry]) -> dict[str, Entry]:
@@ -184,8 +183,8 @@ class System:
                 row = int(date.masked_fill(~broken, math.inf).argmin())
                 state = ", ".join(f"{value:.4g}" for value in seen[row, :8].tolist())
                 raise TrainingError(
-                    f"{self.call.labels[name]} returned NaN or infinity at t = {float(date[row]) * self.dt:.4g} "
-                    f"(step {int(date[row])}), x = [{state}]; it must be finite wherever a step "
-                    "can land, so clamp its argument"
+                    f"{self.call.labels[name]} returned NaN or infinity at "
+                    f"t = {float(date[row]) * self.dt:.4g} (step {int(date[row])}), x = [{state}]; "
+                    "it must be finite wherever a step can land, so clamp its argument"
                 )
         raise TrainingError("training diverged; narrow the controls, or set max_budget, and solve again")

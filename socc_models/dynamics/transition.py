@@ -77,9 +77,8 @@ class Transition:
     def _ends(self, date: Tensor, x: Tensor, u: Tensor, noise: Tensor) -> Tensor:
         """The next states (q, n, d) under noise (q, n, m)."""
         q = len(noise)
-        return self.step(date.repeat(q), x.repeat(q, 1), u.repeat(q, 1), noise.flatten(0, 1)).unflatten(
-            0, (q, -1)
-        )
+        after = self.step(date.repeat(q), x.repeat(q, 1), u.repeat(q, 1), noise.flatten(0, 1))
+        return after.reshape(q, len(x), -1)
 
     def nodes(
         self,

@@ -51,7 +51,7 @@ def simulate_frontier(trial: Trial) -> list[FrontierPoint]:
 
 
 def spaced_alphas(trial: Trial) -> Tensor:
-    """Alphas from the boundary down to the floor, that the critic expects to lie evenly along the frontier."""
+    """Alphas from the boundary to the floor, that the critic expects to lie evenly along the frontier."""
     last = LEAST_SHARE_WITH_THRESHOLD if trial.lead in trial.system.owners else 0
     share = torch.linspace(1, last, CURVE_POINTS, dtype=REAL, device=trial.system.device)
     alpha, critic = trial.alpha(share), trial.solution.networks["control"].critic

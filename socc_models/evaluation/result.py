@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from socc_models.evaluation.findings import Findings
 from socc_models.evaluation.verdict import frontier_is_short, headline, notes, training_faults, warnings, word
 
@@ -53,6 +55,15 @@ class Evaluation(Findings):
             del plan["cost"], plan["shadow_price"]
             plan["budget"] = self._each("budget")
         return plan
+
+    def tables(self) -> dict[str, dict[str, Any]]:
+        """Columns by name. Several limits' frontiers stand one below another."""
+        frontier: dict[str, Any] = self.frontier
+        if self.several:
+            each = self._each("frontier")
+            frontier = {"limit": np.repeat(list(each), len(frontier["cost"]))}
+            frontier |= {key: np.concatenate([own[key] for own in each.values()]) for key in self.frontier}
+        return {"frontier": frontier, "paths": self.paths}
 
     def metrics(self) -> dict[str, float]:
         """The summary's numbers under dotted names. An estimate gives NAME and NAME_stderr."""

@@ -21,7 +21,6 @@ from socc_models.solution.solution import Solution
 
 COST = 1  # the lead's place beside the reward, in the pairs that an evaluation keeps
 FEWEST_PATHS = 32  # below this a standard error means little
-DEAREST = 0.9  # the most weight that the other limits keep along the lead's frontier
 
 
 class Trial:
@@ -39,11 +38,8 @@ class Trial:
 
     def led_by(self, lead: int, alpha: Tensor) -> Trial:
         """The same trial of another limit, with the rest at the prices that alpha gives them."""
-        other, rest = copy(self), alpha * (1 - self.scales.alone[lead])
-        other.lead, other._others = (
-            lead,
-            rest / (1 - alpha[lead]).clamp(min=float(rest.sum()) / DEAREST + 1e-6),
-        )
+        other = copy(self)
+        other.lead, other._others = lead, alpha
         return other
 
     @property
@@ -62,9 +58,7 @@ class Trial:
 
     def alpha(self, share: Tensor) -> Tensor:
         """(..., K): a share (...) of the way along the lead's frontier, from its floor to its least cost."""
-        return self._others.lerp(
-            self.cheapest, 1 - (1 - self.scales.floor[self.lead]) * (1 - share[..., None])
-        )
+        return self.scales.tightening(self.lead, self._others, share)
 
     def least_budgets(self, t: float, x: Numbers) -> Tensor:
         """w of each limit alone, (n, K)."""

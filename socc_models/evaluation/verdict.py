@@ -60,7 +60,8 @@ def headline_of_several(found: Findings) -> str:
             for name, limit in limits.items()
             if limit.cost
         )
-        return f"Every limit is met within the model: {each}. The expected reward is {with_error(found.plan.reward)}."
+        reward = with_error(found.plan.reward)
+        return f"Every limit is met within the model: {each}. The expected reward is {reward}."
     asked = [f"{name} within {plain(limit.budget, 6)}" for name, limit in limits.items() if limit.binding]
     nearest = [f"{name} = {plain(limit.least_budget, 6)}" for name, limit in limits.items()]
     return (
@@ -171,7 +172,8 @@ def price_note(found: Findings) -> str | None:
     step = 10 ** np.floor(np.log10(found.span[COST] / 10))
     return (
         f"The shadow price{f' of {found.lead}' * found.several} is {plain(plan.shadow_price, 3)}: "
-        f"{plain(step)} more in the budget would add about {plain(step * plan.shadow_price, 2)} to the expected reward."
+        f"{plain(step)} more in the budget would add "
+        f"about {plain(step * plan.shadow_price, 2)} to the expected reward."
     )
 
 

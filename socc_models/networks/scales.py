@@ -13,6 +13,7 @@ from socc_models.dynamics.functions import terminal_names
 from socc_models.dynamics.system import COSTS, REWARD
 
 UNPRICED = 0.25  # the chance that a random mix gives a limit no weight, as it has when it is slack
+DEAREST = 0.9  # the most weight that the other limits keep along one limit's frontier
 ROUNDING = 3e-7  # that each further term adds to a sum of weights
 
 
@@ -91,6 +92,15 @@ class Scales:
         """(rungs, K): these shares of the way to each limit alone and, with several, to their even mix."""
         mixes = torch.cat([self.alone, self.alone.mean(0, keepdim=True)[: self.limits - 1]])
         return self.alpha(mixes.new_tensor(shares), mixes[:, None]).flatten(0, 1)
+
+    def tightening(self, limit: int, others: Tensor, share: Tensor) -> Tensor:
+        """(..., K): a share (...) of the way from one limit's floor to its least cost.
+
+        On the way, the other limits keep the prices that the alpha `others` gives them.
+        """
+        rest = others * (1 - self.alone[limit])
+        held = rest / (1 - others[limit]).clamp(min=float(rest.sum()) / DEAREST + 1e-6)
+        return held.lerp(self.alone[limit], 1 - (1 - self.floor[limit]) * (1 - share[..., None]))
 
     def on_boundary(self, alpha: Tensor) -> Tensor:
         """Whether the reward has no weight, (...)."""

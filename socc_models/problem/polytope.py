@@ -57,7 +57,7 @@ class PolytopeControls(CoupledControls):
         found = linprog(np.eye(self.size + 1)[-1], misses, bounds, bounds=[*sides, (0, None)])
         if not found.success or found.fun > 1e-7:
             raise ProblemError(f"the Polytope is empty: {self._contradiction(found.ineqlin.marginals)}")
-        point = self.low.new_tensor(self.range * found.x[:-1]).clamp(self.low, self.high)
+        point: Tensor = self.low.new_tensor(self.range * found.x[:-1]).clamp(self.low, self.high)
         self.bounds = (reached := self.rows @ point).maximum(self.bounds).where(self.signed, reached)
         return point
 
@@ -100,7 +100,7 @@ class PolytopeControls(CoupledControls):
     def _curvature(self, free: Tensor, active: Tensor) -> Tensor:
         """A D A' on the active rows, for the diagonal D of free controls; (n, r, r) and positive definite."""
         rows = self.rows * active[..., None]
-        return (rows * free[:, None]) @ rows.mT + DAMPING * torch.ones_like(self.bounds).diag()
+        return torch.baddbmm(torch.ones_like(self.bounds).diag(), rows * free[:, None], rows.mT, beta=DAMPING)
 
     def _newton_step(self, shifted: Tensor, multipliers: Tensor, excess: Tensor) -> Tensor:
         direction, at_zero = excess, self.signed & (multipliers == 0)
@@ -140,7 +140,7 @@ class PolytopeControls(CoupledControls):
 
     def inward(self, u: Tensor, direction: Tensor) -> Tensor:
         stride = NUDGE * self.range / direction.double().abs().amax(-1, keepdim=True).clamp(min=1e-300)
-        return ((self.project(u + stride * direction) - u) / stride).to(direction)
+        return torch.div(self.project(u + stride * direction) - u, stride).to(direction)
 
     def corners(self) -> Tensor:
         """Those furthest towards the corners of its box."""

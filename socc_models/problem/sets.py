@@ -110,7 +110,8 @@ class Polytope:
     def sample(self, n: int, generator: torch.Generator) -> Tensor:
         """n points, inside and on the faces, in float64 on the generator's device."""
         controls, around = self.on(generator.device), Box(self.low, self.high).sample(2 * n, generator)
-        return torch.lerp(*controls.project(around).chunk(2), 0.3)
+        one, other = controls.project(around).chunk(2)
+        return one.lerp(other, 0.3)
 
     def on(self, device: torch.device) -> ControlSet:
         return PolytopeControls(self.low, self.high, self.rows or (), self.bounds or (), self.total, device)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +31,6 @@ Transition = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 StressLaw = Callable[[Tensor, Tensor, Tensor, torch.Generator], Tensor]
 Budgets = float | Mapping[str, float]
 """A number for a lone limit, or one for each name."""
-Entry = TypeVar("Entry")
 
 MAX_SIZE = {"steps": 10_000, "states": 500, "controls": 500, "noises": 500, "limits": 4}
 
@@ -162,7 +161,7 @@ class Problem:
     @property
     def stated_limits(self) -> dict[str, Any]:
         """Each limit as the user gave it. A lone `cost` is called "cost"."""
-        return dict(self.limits or {"cost": self.cost})
+        return {"cost": self.cost} if self.limits is None else dict(self.limits)
 
     @property
     def constraints(self) -> dict[str, Constraint]:
@@ -176,19 +175,16 @@ class Problem:
         """Each limit's max_budget, or infinity."""
         return [math.inf if p is None else p for p in self.each_limit("max_budget", self.max_budget)]
 
-    def by_limit(self, what: str, given: Mapping[str, Entry] | Entry | None) -> list[Entry | None]:
+    def by_limit(self, what: str, given: object) -> list[Any]:
         """The entries of a mapping in the order of the limits, with None for those that it leaves out."""
         names = list(self.stated_limits)
+        listed = ", ".join(map(repr, names))
         if not isinstance(given, Mapping):
             if given is not None and len(names) > 1:
-                raise ProblemError(
-                    f"{what} must give a number for each name of {', '.join(map(repr, names))}"
-                )
+                raise ProblemError(f"{what} must give a number for each name of {listed}")
             return [given] * len(names)
         if unknown := [name for name in given if name not in names]:
-            raise ProblemError(
-                f"{what} names {unknown[0]!r}, which is no limit; the problem has {', '.join(map(repr, names))}"
-            )
+            raise ProblemError(f"{what} names {unknown[0]!r}, which is no limit; the problem has {listed}")
         return [given.get(name) for name in names]
 
     def each_limit(self, what: str, given: Budgets | None) -> list[float | None]:

@@ -24,6 +24,7 @@ HITS = 100  # paths that must incur a rare cost, for a standard error of a tenth
 MOST_STEPS = 2**25  # of all the paths in one measurement of a rare cost
 HOPELESS = 20  # times those steps: the budget would then allow only five events
 STRESS, STRESS_PATHS = 3.0, 4096  # a multiple of the noise, under which even a rare cost shows
+FRONTIER_SHARES = (0.05, 0.15, 0.25, 0.35, 0.45, 0.55, 0.7, 0.85, 1.0)
 
 
 class Design(NamedTuple):
@@ -102,6 +103,17 @@ class Meter:
         quiet, plain = policy.outcomes(x.clone(), draws).unbind(1)
         better = quiet.std(0) < plain.std(0)
         return Sample(quiet.where(better, plain), plain, stream.shocks.blocks)
+
+    def frontier(self, limit: int, others: Tensor) -> Array:
+        """A quick look at the reward and one limit's cost, (points, 2), as that limit is tightened."""
+        system, network, design = self.answers.system, self.answers.networks["control"], self.first_design
+        alphas = network.scales.tightening(limit, others, others.new_tensor(FRONTIER_SHARES))
+        starts = network.begin(system, self.start.repeat(len(alphas), 1), alphas)
+        keys = map(PlanKey.of, alphas, starts[:, system.visible :])
+        means = [
+            self.run(key, design.paths, design.adjusted, "frontier", "test").best.mean(0) for key in keys
+        ]
+        return np.array([as_array(mean[[REWARD, COSTS.start + limit]]) for mean in means])
 
     def measure(self, key: PlanKey, design: Design, purpose: str, use: str = "calibration") -> Sample:
         """`run`, with an error bar that allows for rare events."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,9 @@ from socc_models.networks.bellman import outcomes
 from socc_models.networks.scales import onto_simplex
 from socc_models.solution.answers import Answers
 from socc_models.solution.queries import Numbers, as_budgets, as_count, as_date, as_states, per_limit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 ROWS_AT_ONCE, PATHS_AT_ONCE = 8192, 2048
 Streams = Callable[[str], Draws]
@@ -213,9 +216,16 @@ class Plan(FixedPolicy):
         draws = self._streams("test").fork(seed, "simulate").enough_for(paths * self.system.steps)
         return record(self.system, self.control, self._start.repeat(paths, 1), draws)
 
+    def plot_paths(self, paths: int = 1000, seed: int = 0) -> Figure:
+        """A matplotlib figure of the states and controls over time: their median, middle half and 90 %."""
+        from socc_models.solution.plots import paths_figure  # matplotlib is slow to import
+
+        return paths_figure(self.simulate(paths, seed), self.system.state_names, self.system.control_names)
+
     def __repr__(self) -> str:
         if not self.system.problem.limits:
-            return f"Plan(budget={self.budget:.6g}, reward={self.reward}, cost={self.cost}, binding={self.binding})"
+            figures = f"reward={self.reward}, cost={self.cost}, binding={self.binding}"
+            return f"Plan(budget={self.budget:.6g}, {figures})"
         lines = [
             f"  {name}: {cost} of a budget of {self.budgets[name]:.6g}, "
             + (f"shadow price {self.shadow_prices[name]:.3g}" if self.binds[name] else "slack")

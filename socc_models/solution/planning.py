@@ -56,7 +56,7 @@ def refusal(candidates: list[Calibration], network: Calibration) -> Exception:
             "events among them. Give more paths, or a larger budget"
         )
     nearest = min(candidates, key=lambda found: max((found.least_budgets - budgets) / spans))
-    blamed = (nearest.least_budgets > budgets) | (network.place > CONFLICTING * network.place.max())
+    blamed = (nearest.least_budgets > budgets) | (network.place >= CONFLICTING * network.place.max())
     # Where limits pull against one another, a plan needs some room to be found in.
     least = nearest.least_budgets + (system.limits > 1) * ROUGHLY * spans
     least = np.maximum(least, np.where(blamed, np.nextafter(budgets, np.inf), budgets))

@@ -75,7 +75,7 @@ class Complementarity:
                 self.slopes, fresh = self._measure_slopes(excess, alpha, here), True
             tried = self._step(alpha, here, self.slopes, radius)
             there, move = excess(tried), tried - alpha
-            self.slopes += np.outer(there - here - self.slopes @ move, move) / max(move @ move, 1e-16)
+            self.slopes += np.outer(there - here - self.slopes @ move, move) / (move @ move + 1e-16)
             if np.linalg.norm(self.residual(tried, there)) < 0.98 * np.linalg.norm(residual):
                 alpha, here, radius, fresh = tried, there, max(radius, 2 * np.abs(move).max()), False
             elif fresh:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -31,8 +33,12 @@ from socc_models.solution.queries import (
     as_mandate,
     as_start,
     as_states,
+    describe_starts,
     per_limit,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 NETWORKS = ("boundary_control", "boundary", "boundary_value", "control", "value")
 FEWEST_PLAN_PATHS = 64  # below this a standard error means little
@@ -54,10 +60,7 @@ class Solution:
     ) -> None:
         self.problem, self.networks, self.system = problem, networks, System(problem, pick_device(device))
         self.answers, self.scales = Answers(self.system, networks), networks["control"].scales
-        self.state_names = list(problem.state_names or (f"x{i}" for i in range(self.system.visible)))
-        self.control_names = list(
-            problem.control_names or (f"u{i}" for i in range(self.system.controls.size))
-        )
+        self.state_names, self.control_names = self.system.state_names, self.system.control_names
         self._samples, self.samples_seed = samples, 0
         self._streams: dict[str, Draws] = {}
         coverage = networks["control"].coverage
@@ -108,6 +111,32 @@ class Solution:
         those with a control variate; plain paths are cheaper, and a rare cost gets all that it needs.
         """
         return make_plan(self.meter(start, paths), as_mandate(self.system, budget))
+
+    @torch.no_grad()
+    def plot_frontier(self, start: Numbers, plan: Plan | None = None) -> Figure:
+        """A matplotlib figure of the reward against each cost from a start, by simulation.
+
+        Each limit is tightened in turn, while the others have the prices that `plan` gives them, or none.
+        """
+        from socc_models.solution.plots import frontier_figure  # matplotlib is slow to import
+
+        meter, others = self.meter(start), plan.weights if plan else 0 * self.scales.alone[0]
+        curves = self.system.named(meter.frontier(limit, others) for limit in range(self.system.limits))
+        return frontier_figure(
+            curves, {name: (plan.reward.mean, cost.mean) for name, cost in plan.costs.items()} if plan else {}
+        )
+
+    def __repr__(self) -> str:
+        system, middle = self.system, self.system.start_range.mean(0)
+        least = system.named(self.boundary(0.0, middle).flatten().tolist())
+        return "\n".join(
+            [
+                f"Solution of {self.problem.name!r}, in {system.steps} steps to time {self.problem.horizon:g}",
+                f"  starts: {describe_starts(system)}",
+                f"  controls: {textwrap.shorten(', '.join(self.control_names), 80)}",
+                *(f"  least {name} from the middle start: about {w:.3g}" for name, w in least.items()),
+            ]
+        )
 
     def policy(self, key: PlanKey) -> FixedPolicy:
         """The policy of an earlier plan, from its `key`, with no simulation."""

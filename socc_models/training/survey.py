@@ -73,7 +73,7 @@ def check_precision(system: System, seen: Survey) -> None:
             (up - down).abs().nanmean(0) for up, down in zip(payoffs(nudge), payoffs(-nudge), strict=True)
         )
         if (moved / (2 * MAGNIFIED) > MOST_ROUNDING * seen.totals.std(0)).any():
-            name = (system.problem.state_names or [f"x{i}" for i in range(system.visible)])[axis]
+            name = system.state_names[axis]
             raise ProblemError(
                 f"the state {name} lies near {float(level[axis]):.6g} but moves by only about "
                 f"{float(movement[axis]):.2g}, which is beyond the precision of float32. State it as the "

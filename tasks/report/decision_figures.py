@@ -88,7 +88,10 @@ def trades(found: Evaluation) -> Picture:
     figure, axes = panels(count * count, 2.4, columns=count)
     for column, (name, limit) in enumerate(found.limits.items()):
         others = {other: figures for other, figures in found.limits.items() if other != name}
-        curves = [("expected reward", limit.frontier["reward"], found.plan and found.plan.reward, None)]
+        curves: list[tuple[str, Array, Estimate | None, float | None]]
+        curves = [
+            ("expected reward", limit.frontier["reward"], found.plan.reward if found.plan else None, None)
+        ]
         curves += [
             (it, limit.frontier[f"cost: {it}"], other.cost, other.budget) for it, other in others.items()
         ]

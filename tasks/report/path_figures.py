@@ -12,6 +12,7 @@ from socc.tasks.report.drawing import FAINT, INK, PLAN, Picture, label, panels, 
 from socc_models.dynamics.estimate import Array
 from socc_models.evaluation import Evaluation
 from socc_models.evaluation.trace import MEDIAN
+from socc_models.solution import plots
 
 Histories = Mapping[str, Sequence[tuple[int, float]]]
 
@@ -70,11 +71,7 @@ def fans(found: Evaluation) -> Picture:
 
 
 def fan(ax: Axes, times: Array, quantiles: Array, name: str) -> None:
-    for reach, opacity in ((2, 0.14), (1, 0.24)):
-        low, high = quantiles[:, MEDIAN - reach], quantiles[:, MEDIAN + reach]
-        ax.fill_between(times, low, high, color=PLAN, alpha=opacity, linewidth=0)
-    ax.plot(times, quantiles[:, MEDIAN], color=PLAN, linewidth=1.5)
-    ax.set_xlim(times[0], times[-1])
+    plots.fan(ax, times, quantiles[:, MEDIAN - 2 : MEDIAN + 3], PLAN)
     label(ax, "time", title=name)
 
 

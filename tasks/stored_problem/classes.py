@@ -2,7 +2,7 @@
 
 from types import FunctionType
 
-from socc_models.problem import limits, sets
+from socc_models.problem import limits, noise, sets
 from socc_models.problem.statement import Problem
 
 CLASSES: dict[str, type] = {
@@ -11,6 +11,14 @@ CLASSES: dict[str, type] = {
         Problem,
         sets.Box,
         sets.Simplex,
+        sets.Polytope,
+        sets.Choice,
+        sets.Product,
+        noise.Normal,
+        noise.Sampled,
+        noise.Empirical,
+        noise.Scenarios,
+        limits.Expectation,
         limits.CVaR,
         limits.ExpectedShortfall,
         limits.MeanSquaredMiss,

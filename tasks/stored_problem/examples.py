@@ -23,7 +23,12 @@ ARGUMENTS = {
     "initial": "n generator",
     "drift": "t x u",
     "diffusion": "t x u",
+    "transition": "t x u z",
+    "draw": "n generator",
     "reward": "x",
+    "limits": "x",
+    "terminal": "x",
+    "running": "t x u",
     "cost": "x",
     "outcome": "x",
     "running_reward": "t x u",
@@ -50,7 +55,7 @@ MOST_DRAWS = Call(2**14, 5)
 def example_points(system: System) -> dict[str, Tensor]:
     """Rows for each tensor that ARGUMENTS names."""
     date, x, u = probe_points(system)
-    return {"t": system.clock(date), "x": x, "u": u}
+    return {"t": system.clock(date), "x": x, "u": u, "z": system.dynamics.some_noise(len(x))}
 
 
 class Examples:

@@ -2,21 +2,20 @@
 
 import torch
 
-from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
 from socc_models.settings import TrainingSettings, stage_settings
+from socc_models.training.first_guess import Extremes, first_guess
 from socc_models.training.job import Job
-from socc_models.training.scale_estimation import first_guess
 
 
 def job_for(problem, capture=None):
     """Step 1's job, with small networks and batches."""
     system = System(problem, torch.device("cpu"))
-    draws = Draws(system.samples(0).training, system.device).seeded(0, "test")
+    draws = system.draws(system.samples(0).training).seeded(0, "test")
     settings = stage_settings(overrides={"iterations": 110, "batch": 64, "width": 8})["boundary_control"]
     return Job(system, draws, TrainingSettings(**settings), capture=capture)
 
 
 def first_scales(job):
     """From random controls round the most neutral one, before any trial."""
-    return first_guess(job, job.system.controls.home.repeat(2, 1))[0]
+    return first_guess(job, Extremes(job.system.controls.home.repeat(job.system.columns, 1), safe=True))[0]

@@ -24,7 +24,7 @@ from socc_models import (
 )
 from socc_models.catalogue import fund
 from socc_models.dynamics.discontinuities import is_discontinuous
-from socc_models.dynamics.samples import draw_set, with_enough_starts
+from socc_models.dynamics.samples import draw_samples, with_enough_starts
 from socc_models.training.batches import batches
 from socc_models.training.improvement import find_ties
 from socc_models.training.job import Target, whole_frontier
@@ -302,7 +302,7 @@ def test_the_integrand_feels_noises_of_opposite_sign():
 
 def test_long_noisy_paths_still_train_on_many_starts():
     problem = effort_problem(steps=2000, initial=Box(0.0, 1.0), diffusion=[[0.02] * 100])
-    stored = draw_set(problem, noises=100, seed=0)
+    stored = draw_samples(problem, noises=100, seed=0).training
     starts = with_enough_starts(problem, stored, seed=0).starts
     assert len(stored.starts) < 100
     assert np.diff(np.sort(np.r_[0, starts[:, 0], 1])).max() < 0.002

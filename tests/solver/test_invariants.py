@@ -10,7 +10,6 @@ from scipy.stats import chi2
 from solver_cases import TINY, Tracking, effort_problem
 
 from socc_models import Box, ProblemError, Simplex, solve
-from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.quadrature import quadrature_nodes, rules
 from socc_models.dynamics.system import System
 from socc_models.networks.storage import FORMAT_VERSION, load_network, write_tensors
@@ -95,7 +94,7 @@ def test_every_quadrature_rule_has_the_right_variance_and_together_they_are_norm
 @pytest.mark.parametrize("ruler", [torch.ones(2), None], ids=["along the main direction", "radial"])
 @pytest.mark.parametrize("strata", [1, 2])
 def test_quadrature_nodes_give_the_mean_of_a_kink_under_correlated_noise(ruler, strata):
-    draws = Draws(System(effort_problem(), CPU).samples(0).test, CPU).seeded(0, "test")
+    draws = (system := System(effort_problem(), CPU)).draws(system.samples(0).test).seeded(0, "test")
     sigma, across = torch.tensor([[1.0, 0.5, 0.0], [-0.3, 0.8, 0.6]]), torch.tensor([1.0, -2.0])
     points, weights = quadrature_nodes(torch.zeros(50_000, 2), sigma, 0.25, ruler, draws, strata)
     means = (weights * (points @ across).relu()).sum(0)

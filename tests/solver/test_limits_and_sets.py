@@ -23,7 +23,7 @@ def rows(corners):
 
 
 def test_cvar_charges_the_threshold_and_the_excess_over_it():
-    charged = CVaR(0.9).terminal(torch.tensor([-1.0, 2.0, 2.5]), torch.tensor([[2.0]]))
+    charged = CVaR(0.9).bound(torch.tensor([-1.0, 2.0, 2.5]), torch.tensor([[2.0]]))
     assert charged.tolist() == pytest.approx([2, 2, 7])
 
 
@@ -32,15 +32,13 @@ def test_the_tight_threshold_gives_the_mean_of_the_worst_losses(losses, level):
     limit, tail = CVaR(level), (1 - level) * len(losses)
     shares = np.clip(tail - np.arange(len(losses)), 0, 1) / tail
     worst = float(shares @ losses.sort(descending=True).values.numpy())
-    assert float(limit.terminal(losses, limit.tight(losses)).mean()) == pytest.approx(worst, abs=1e-8)
+    assert float(limit.bound(losses, limit.tight(losses)).mean()) == pytest.approx(worst, abs=1e-8)
 
 
 @given(losses=samples, level=levels, threshold=st.floats(-200, 200))
 def test_every_other_threshold_overstates_cvar(losses, level, threshold):
     limit = CVaR(level)
-    tight, other = (
-        limit.terminal(losses, z) for z in (limit.tight(losses), losses.new_tensor([[threshold]]))
-    )
+    tight, other = (limit.bound(losses, z) for z in (limit.tight(losses), losses.new_tensor([[threshold]])))
     assert tight.mean() <= other.mean() + 1e-8
 
 
@@ -48,13 +46,13 @@ def test_each_sample_in_a_batch_gets_its_own_threshold():
     losses = torch.arange(10.0) + torch.tensor([[0.0], [100.0]])
     z = CVaR(0.75).tight(losses)
     assert z.tolist() == [[[7]], [[107]]]
-    assert CVaR(0.75).terminal(losses, z).mean(1).tolist() == pytest.approx([8.2, 108.2])
+    assert CVaR(0.75).bound(losses, z).mean(1).tolist() == pytest.approx([8.2, 108.2])
 
 
 def test_a_plain_cost_has_no_threshold():
     limit, costs = Expectation(lambda x: x[:, 0]), torch.arange(6.0).view(2, 3)
     assert limit.tight(costs).shape == (2, 1, 0)
-    assert torch.equal(limit.terminal(costs, limit.tight(costs)), costs)
+    assert torch.equal(limit.bound(costs, limit.tight(costs)), costs)
 
 
 @pytest.mark.parametrize("size", [1, 2, 4])
