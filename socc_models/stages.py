@@ -71,6 +71,8 @@ def run_stage(
     paths = with_enough_starts(problem, upstream["samples"].training, chosen.seed)
     draws = system.draws(paths).seeded(chosen.seed, name).part(held_out=False)
     job = Job(system, draws, chosen, Log(chosen.iterations, progress), insists=not chosen.is_a_sketch(name))
+    if job.insists:  # each further limit adds a dimension to the frontier
+        job = job.share(system.limits**0.5)
     if chosen.cuda == "graph" and system.device.type == "cuda":
         card = torch.cuda.get_device_properties(system.device)
         batch = batch_for_card(system, chosen.batch, card.multi_processor_count, card.total_memory)

@@ -62,7 +62,11 @@ class TableShocks(Shocks):
 
     def at(self, shares: Tensor) -> Tensor:
         """The rows (..., n, m) that have these shares (..., n) of their block's probability below them."""
-        place = (shares * self.size).long() if self.below is None else torch.searchsorted(self.below, shares)
+        place = (
+            (shares * self.size).long()
+            if self.below is None
+            else torch.searchsorted(self.below, shares.contiguous())
+        )
         return self.table[place.clamp(max=self.size - 1) + self.size * self._block(shares.shape[-1])]
 
     def _block(self, n: int) -> Tensor:

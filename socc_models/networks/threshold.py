@@ -12,22 +12,24 @@ from socc_models.dynamics.system import System
 from socc_models.networks.scales import Scales
 
 GRID = 25  # thresholds tried in each of two ever finer searches
+COARSE_GRID = 9  # the same in three, where several limits make each try dear
 KNOTS = 8  # of a rule, along alpha
 
 
 def best_threshold(system: System, scales: Scales, x: Tensor, merit: Callable[[Tensor], Tensor]) -> Tensor:
-    """The user's states as full ones, at the thresholds of most merit: (GRID, n, d + a) -> (GRID, n).
+    """The user's states as full ones, at the thresholds of most merit: (tries, n, d + a) -> (tries, n).
 
     Several thresholds take turns, each with the others held.
     """
     if not system.thresholds:
         return x
     low, high = scales.threshold_range
-    offsets = torch.linspace(-1, 1, GRID, dtype=x.dtype, device=x.device)[:, None]
+    count, passes = (GRID, (0, 1)) if system.limits == 1 else (COARSE_GRID, (0, 1, 2))
+    offsets = torch.linspace(-1, 1, count, dtype=x.dtype, device=x.device)[:, None]
     full, reach = torch.cat([x, ((low + high) / 2).expand(len(x), -1)], 1), (high - low) / 2
-    for narrowing in (1.0,) * (system.thresholds > 1) + (1.0, 2 / (GRID - 1)):
-        for column, half in enumerate(reach * narrowing, system.visible):
-            states = full.repeat(GRID, 1, 1)
+    for narrowed in passes:
+        for column, half in enumerate(reach * (2 / (count - 1)) ** narrowed, system.visible):
+            states = full.repeat(count, 1, 1)
             states[..., column] += half * offsets
             full = states.take_along_dim(merit(states).argmax(0)[None, :, None], 0)[0]
     return full

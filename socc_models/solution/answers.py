@@ -8,6 +8,7 @@ from functools import cache, partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from socc_models.dynamics.functions import REAL
 from socc_models.dynamics.rollout import in_chunks
@@ -21,7 +22,7 @@ LINES, NODES = 97, 21  # alphas that bound V by a line, and alphas that the netw
 BEYOND = 1.5  # times the dearest policy's extra cost, as far as its tangent is followed
 STEEPEST = 1e3  # the slope, in spans, of the line through the boundary
 NEAR = 0.02  # spans over which a shadow price holds, and the least weight that the reward keeps in one
-ASCENTS, RETHINKS = 24, 3  # steps of the search for several limits' alpha, and times that it is taken up
+ASCENTS = 60  # steps of the search for several limits' alpha
 
 
 class Answers:
@@ -73,7 +74,7 @@ class Answers:
     def alpha(self, date: Tensor, x: Tensor, budget: Tensor) -> Tensor:
         """Invert C(t, x, .) at the budget: the boundary at or below the least, the floor above the most."""
         if self.system.limits > 1:
-            return in_chunks(self._ascend, date, x, budget, self._middle(len(x)))
+            return in_chunks(self._ascend, date, x, budget)
         alone = self.scales.alone[0]
         ladder = self.scales.alpha(torch.linspace(1, 0, INVERSION_POINTS, dtype=REAL, device=x.device), alone)
 
@@ -86,19 +87,15 @@ class Answers:
 
         return in_chunks(invert, x, budget.to(REAL), self.edge(date, x, alone)[:, COSTS], size=256)
 
-    def _middle(self, n: int) -> Tensor:
-        return self.scales.ladders([0.5])[-1].expand(n, -1)
-
-    def _ascend(
-        self, date: Tensor, x: Tensor, budget: Tensor, alpha: Tensor, rounds: int = RETHINKS
-    ) -> Tensor:
+    def _ascend(self, date: Tensor, x: Tensor, budget: Tensor) -> Tensor:
         """Dual ascent: the weight on a limit rises while it is overspent, and falls while it has room.
 
         If the budgets cannot all be met, it ends on the boundary at the mix that they miss by most.
         """
+        alpha = self.scales.ladders([0.5])[-1].expand(len(x), -1)
         floor, before = alpha.new_tensor(self.scales.floor), torch.zeros_like(alpha)
         stride = torch.full_like(alpha[:, :1], 0.2)
-        for _ in range(ASCENTS * rounds):
+        for _ in range(ASCENTS):
             excess = (
                 ((self.cost_to_go(date, x, alpha) - budget) / self.scales.span[COSTS])
                 .nan_to_num(0)
@@ -159,15 +156,25 @@ class Answers:
         if not self.system.thresholds:
             return x
         if self.system.limits > 1:
-            return in_chunks(self._best_start_by_turns, date, x, budget)
+            return in_chunks(self._best_start_of_several, date, x, budget, size=128)
         return in_chunks(self._best_start, date, self.cheapest_start(date, x), budget)
 
-    def _best_start_by_turns(self, date: Tensor, x: Tensor, budget: Tensor) -> Tensor:
-        alpha, network = self._middle(len(x)), self.networks["control"]
-        for _ in range(RETHINKS):
-            full = network.begin(self.system, x, alpha, date if date.any() else None)
-            alpha = self._ascend(date, full, budget, alpha, rounds=1)
-        return full
+    def _best_start_of_several(self, date: Tensor, x: Tensor, budget: Tensor) -> Tensor:
+        """Along a nearly straight frontier alpha says little about a threshold, so the budgets choose it."""
+        system, network = self.system, self.networks["control"]
+
+        def merit(states: Tensor) -> Tensor:
+            at, p = (date.repeat(len(states)), states.flatten(0, 1)), budget.repeat(len(states), 1)
+            alpha = self._ascend(*at, p)
+            left = network.critic(system, *at, alpha) - pad(p, (1, 0))
+            dual: Tensor = left[:, REWARD] - (self.scales.prices(alpha * (1 - NEAR)) * left[:, COSTS]).sum(1)
+            return dual.view(len(states), -1)
+
+        best = best_threshold(system, self.scales, x, merit)
+        # Where a limit is slack every threshold earns the same: take the one that makes its bound tight.
+        alpha = self._ascend(date, best, budget)
+        slack = pad(alpha[:, system.owners] < NEAR, (system.visible, 0))
+        return network.begin(system, x, alpha, date).where(slack, best)
 
     def _best_start(self, date: Tensor, cheapest: Tensor, budget: Tensor) -> Tensor:
         ends = partial(self.edge, mix=self.scales.alone)

@@ -24,6 +24,7 @@ from socc_models.solution.calibration import NEGLIGIBLE, ROUGHLY, ROUNDING, SURE
 from socc_models.solution.measurement import Meter, Sample
 from socc_models.solution.plan import FixedPolicy, Plan, PlanKey, packed
 from socc_models.solution.queries import stated
+from socc_models.solution.threshold_search import search_thresholds
 
 BELOW_THE_FLOOR = 0.08  # a start that is unusually cheap may need an alpha a little below those trained
 SCREENING_PATHS, CONSTANT_PATHS, QUANTILE_PATHS = 512, 4096, 16384
@@ -34,6 +35,7 @@ CONFLICTING = 0.05  # of the greatest weight, from which a limit counts as part 
 
 def make_plan(meter: Meter, budgets: Array) -> Plan:
     network = calibrate_network(meter, budgets)
+    check_enough_scenarios(network)
     candidates = [network]
     with suppress(TrainingError):  # some systems blow up unless the control reacts
         if (constants := constant_family(meter, network)) is not None:
@@ -45,16 +47,20 @@ def make_plan(meter: Meter, budgets: Array) -> Plan:
     raise refusal(candidates, network)
 
 
-def refusal(candidates: list[Calibration], network: Calibration) -> Exception:
-    """With the nearest budgets that some candidate met, and the limits that stand in the way."""
-    system, budgets, spans = network.meter.answers.system, network.budgets, network.spans
+def check_enough_scenarios(network: Calibration) -> None:
+    system = network.meter.answers.system
     if network.design.unverifiable and system.dynamics.remembers:
         limit = network.design.unverifiable[0]
-        return ProblemError(
+        raise ProblemError(
             f"the {network.design.paths:,} scenarios that are kept for calibration are too few to show that "
-            f"{system.limit_names[limit]} is as low as {budgets[limit]:g}: that would be fewer than five "
-            "events among them. Give more paths, or a larger budget"
+            f"{system.limit_names[limit]} is as low as {network.budgets[limit]:g}: that would be fewer than "
+            "five events among them. Give more paths, or a larger budget"
         )
+
+
+def refusal(candidates: list[Calibration], network: Calibration) -> InfeasibleBudget:
+    """With the nearest budgets that some candidate met, and the limits that stand in the way."""
+    system, budgets, spans = network.meter.answers.system, network.budgets, network.spans
     nearest = min(candidates, key=lambda found: max((found.least_budgets - budgets) / spans))
     blamed = (nearest.least_budgets > budgets) | (network.place >= CONFLICTING * network.place.max())
     # Where limits pull against one another, a plan needs some room to be found in.
@@ -70,6 +76,9 @@ def calibrate_network(meter: Meter, budgets: Array) -> Calibration:
     system, network = answers.system, answers.networks["control"]
     date, p = start.new_zeros(1), start.new_tensor(budgets[None]).double()
     x = answers.best_start(date, start, p)
+    alpha = answers.alpha(date, x, p)
+    if system.limits > 1 and system.thresholds and network.threshold_rule is None:
+        x, alpha = search_thresholds(meter, x, p)
 
     def family(place: Array) -> PlanKey:
         # Without a rule, the critic's threshold for this budget serves every alpha near it.
@@ -78,7 +87,7 @@ def calibrate_network(meter: Meter, budgets: Array) -> Calibration:
         return PlanKey.of(alpha, full[0, system.visible :])
 
     lowest = np.maximum(np.array(answers.scales.floor) - BELOW_THE_FLOOR, 0.0)
-    return Calibration(meter, family, budgets, as_array(answers.alpha(date, x, p)[0]), lowest)
+    return Calibration(meter, family, budgets, as_array(alpha[0]), lowest)
 
 
 def constant_family(meter: Meter, network: Calibration) -> Family | None:

@@ -69,12 +69,14 @@ class Complementarity:
         here, radius, fresh = excess(alpha), FIRST_RADIUS, False
         for _ in range(MOST_STEPS):
             residual = self.residual(alpha, here)
-            if (np.abs(residual) <= within).all() or radius < 1e-6:
+            if (np.abs(residual) <= within).all() or radius < 1e-5:
                 break
             if self.slopes is None:
                 self.slopes, fresh = self._measure_slopes(excess, alpha, here), True
             tried = self._step(alpha, here, self.slopes, radius)
-            there, move = excess(tried), tried - alpha
+            if np.abs(move := tried - alpha).max() < 1e-5 and fresh:
+                break
+            there = excess(tried)
             self.slopes += np.outer(there - here - self.slopes @ move, move) / (move @ move + 1e-16)
             if np.linalg.norm(self.residual(tried, there)) < 0.98 * np.linalg.norm(residual):
                 alpha, here, radius, fresh = tried, there, max(radius, 2 * np.abs(move).max()), False

@@ -131,10 +131,10 @@ class Solution:
         least = system.named(self.boundary(0.0, middle).flatten().tolist())
         return "\n".join(
             [
-                f"Solution of {self.problem.name!r}, in {system.steps} steps to time {self.problem.horizon:g}",
+                f"Solution of {self.problem.name!r}: {system.steps} steps to time {self.problem.horizon:g}",
                 f"  starts: {describe_starts(system)}",
                 f"  controls: {textwrap.shorten(', '.join(self.control_names), 80)}",
-                *(f"  least {name} from the middle start: about {w:.3g}" for name, w in least.items()),
+                *(f"  least {name}, at the middle start: about {w:.3g}" for name, w in least.items()),
             ]
         )
 

@@ -81,7 +81,7 @@ def test_capped_weights_are_filled_in_order_of_their_return():
 
 
 def test_a_saver_who_must_choose_finds_the_optimum_of_the_scenario_tree():
-    """Birge and Louveaux's tree, with all wealth in the stock or in the bond; the optimum is by enumeration."""
+    """Birge and Louveaux's tree, with all wealth in the stock or in the bond, against enumeration."""
     returns = torch.tensor([[1.25, 1.14], [1.06, 1.12]], dtype=torch.float64)
 
     def best(wealth, steps):

@@ -40,7 +40,7 @@ def test_paths_and_the_look_ahead_both_have_the_laws_mean_and_the_look_ahead_is_
     plain = (-record(system, lambda date, x: u, x, draws).states.diff(dim=1)).relu().flatten()
     for values in (ahead, plain):
         assert float(values.mean()) == pytest.approx(
-            expected, abs=4 * values.std() / len(values) ** 0.5 + 2e-3
+            expected, abs=4 * float(values.std()) / len(values) ** 0.5 + 2e-3
         )
     assert ahead.std() < plain.std() / 4
 
@@ -81,7 +81,7 @@ def test_a_plan_uses_the_trend_and_its_error_counts_only_the_paths_that_exist(tr
 
 
 def test_scenarios_cannot_show_a_rarer_event_than_they_could_hold(trending):
-    with pytest.raises(ProblemError, match="too few to show that loss is as low as 0.0001"):
+    with pytest.raises(ProblemError, match=r"too few to show that loss is as low as 0\.0001"):
         trending.plan([0.0, 0.0], {"loss": 1e-4})
 
 
@@ -97,5 +97,5 @@ def test_a_saved_solution_knows_its_table(trending, tmp_path):
     changed[777, 2] += 0.5
     other = walk(**vars(trending.problem) | {"noise": Scenarios(changed)})
     assert Solution.load(tmp_path, trending.problem).value(0, [0, 0], 0.3) == trending.value(0, [0, 0], 0.3)
-    with pytest.raises(ProblemError, match="differ in noise"):
+    with pytest.raises(ProblemError, match=r"differ in .*noise"):
         Solution.load(tmp_path, other)

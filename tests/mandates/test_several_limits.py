@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from mandate_cases import BRIEF, walk
+from mandate_cases import walk
 
 from socc.tasks.report import render_report
 from socc_models import CVaR, InfeasibleBudget, Normal, ProblemError, Solution, solve
@@ -39,7 +39,7 @@ def test_the_networks_give_each_least_budget_and_the_control(efforts):
 
 
 def test_an_impossible_pair_is_named_with_budgets_that_work(efforts):
-    with pytest.raises(InfeasibleBudget, match="first = 0.09 together with idle = -0.6") as refusal:
+    with pytest.raises(InfeasibleBudget, match=r"first = 0\.09 together with idle = -0\.6") as refusal:
         efforts.plan([0.0], IMPOSSIBLE)
     nearest = refusal.value.least_budget
     assert refusal.value.conflict == ("first", "idle") and nearest["both"] == 1.5
@@ -94,7 +94,7 @@ def test_two_cvars_each_get_their_own_threshold():
         transition=lambda t, x, u, z: x + u * (0.5 - z),
         limits={"half": CVaR(0.5), "tail": CVaR(0.95)},
     )
-    solution = solve(problem, effort="quick", settings=BRIEF)
+    solution = solve(problem, effort="quick", settings={"iterations": 200, "batch": 64})
     for budgets, share, slack in (
         ({"half": 0.15, "tail": 1.2}, 0.503, "tail"),
         ({"half": 0.25, "tail": 0.6}, 0.384, "half"),
