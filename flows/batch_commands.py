@@ -86,6 +86,9 @@ def _cluster(scheduler: str | None, workers: int) -> Iterator[Callable[[], str]]
     "--workers", type=click.IntRange(1), metavar="N", help="Local processes.  [default: one a core]"
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead.")
+@click.option(
+    "--wait", default="1m", show_default=True, metavar="TIME", help="Give up after so long with no worker."
+)
 @options.solving
 @options.as_json
 def sweep(
@@ -94,6 +97,7 @@ def sweep(
     seeds: int,
     workers: int | None,
     scheduler: str | None,
+    wait: str,
     start: str | None,
     budget: str | None,
     effort: str | None,
@@ -103,7 +107,7 @@ def sweep(
     as_json: bool,
 ) -> int:
     """Solve variants of PROBLEM in parallel, on Dask."""
-    fixed = options.overrides(settings, start, budget)
+    fixed, patience = options.overrides(settings, start, budget), _seconds(wait, "--wait")
     varied = {key: _values(text) for key, text in vary.items()}
     for key in varied:
         if key == "seed" or key in fixed or f"evaluation.{key}" in fixed:
@@ -130,7 +134,7 @@ def sweep(
         solves = sweeping.members(problem, effort or "standard", range(first, first + seeds), fixed, varied)
         _ = store.experiment
         ready()
-        result = sweeping.sweep(solves, store, address(), device)
+        result = sweeping.sweep(solves, store, address(), device, patience)
     (print_json if as_json else _show_sweep)(result)
     if failed := [solve for solve in result["solves"] if "error" in solve]:
         complain(f"{len(failed)} of {count} solves failed; the first: {failed[0]['error']}")
@@ -172,10 +176,10 @@ def _serving(job: dict[str, Any]) -> Iterator[Callable[[], str]]:
                 withdraw(deployment)
 
 
-def _seconds(text: str) -> float:
+def _seconds(text: str, option: str) -> float:
     found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*({UNIT})?", text.strip().lower())
     if not found or not 1 <= (seconds := float(found[1]) * SECONDS[(found[2] or "s")[0]]) <= 366 * 86400:
-        raise BadInput(f"--every is {text!r}; expected from 1s to a year, written as 90s, 15m, 6h, 1d or 2w")
+        raise BadInput(f"{option} is {text!r}; expected from 1s to a year, written as 90s, 15m, 6h, 1d or 2w")
     return seconds
 
 
@@ -202,7 +206,7 @@ def schedule(
     """Solve PROBLEM on a timetable, until stopped."""
     if (cron is None) == (every is None):
         raise click.UsageError("give either --cron '0 7 * * 1-5' or --every 1d")
-    timetable = (cron, None if every is None else _seconds(every), timezone)
+    timetable = (cron, None if every is None else _seconds(every, "--every"), timezone)
     overrides = options.overrides(settings, start, budget)
     effort, seed = effort or "standard", seed or 0
     parameters = {
@@ -225,7 +229,11 @@ def schedule(
         _ = store.experiment
         api = ready()
         job = {"parameters": parameters, "timetable": timetable, "now": now}
-        with suppress(KeyboardInterrupt), _serving(job) as next_line:
+        with (
+            suppress(KeyboardInterrupt),
+            scheduling.own_name(store, parameters, timetable) as name,
+            _serving(job | {"name": name}) as next_line,
+        ):
             when = f"every {every}" if every else f"at '{cron}', {timezone}"
             say(f"Solving {problem} {when}. Ctrl-C stops.", f"Prefect UI: {scheduling.ui_address(api)}")
             say(scheduling.MANDATE)

@@ -14,6 +14,7 @@ from typing import NoReturn
 import click
 
 from socc.tasks.errors import BadInput, one_line
+from socc.tasks.masking import masked
 
 BAD_INPUT, INFEASIBLE, OTHER = 2, 3, 1
 SECONDS_TO_STOP = 4.0
@@ -30,11 +31,12 @@ def run(command: Callable[[], int | None]) -> NoReturn:
         warnings.simplefilter("ignore")
     gc.set_threshold(100_000, 20, 20)  # the default spends a fifth of the imports' time finding no garbage
     stopping = _stop_on_signals()
+    _keep_loopback_direct()
     try:
         status = command() or 0
     except BaseException as error:
         if debugging:
-            traceback.print_exc()
+            print(masked(traceback.format_exc(), ()), end="", file=sys.stderr)
         status = _report(Stopped() if stopping.is_set() else error)
     with suppress(OSError):
         sys.stdout.flush()
@@ -51,6 +53,14 @@ def print_json(value: object) -> None:
 
 def complain(message: str) -> None:
     print(f"socc: {printable(message)}", file=sys.stderr)
+
+
+def _keep_loopback_direct() -> None:
+    """httpx, requests and urllib send even loopback through `http_proxy`, where it means another machine."""
+    listed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")).strip()
+    if listed != "*":
+        hosts = dict.fromkeys([*filter(None, listed.split(",")), "127.0.0.1", "localhost", "::1"])
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
 
 
 def _stop_on_signals() -> threading.Event:

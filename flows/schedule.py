@@ -1,26 +1,34 @@
 """Solves on a timetable, as a served Prefect deployment."""
 
 import asyncio
+import itertools
 import json
 import os
 import re
-from datetime import datetime, timedelta
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 from zoneinfo import available_timezones
 
-from prefect import flow, get_client
+from filelock import FileLock, Timeout
+from prefect import flow, get_client, runtime, states
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
+from prefect.server.schemas.schedules import CronSchedule
 from prefect.settings import get_current_settings
-from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
+from socc.flows.cancelling import Cancelled
 from socc.flows.running import printable
+from socc.tasks.credentials import without_credentials
 from socc.tasks.errors import BadInput, one_line
 from socc.tasks.files import digest_of
-from socc.tasks.reachable import without_credentials
+from socc.tasks.store import Store
 
 MANDATE = (
     "Each firing is a new mandate, with the full horizon and budget. One that is under way continues through "
@@ -29,7 +37,7 @@ MANDATE = (
 
 
 @flow(name="socc-schedule", description=MANDATE, persist_result=False)
-def firing(problem: str, effort: str, seed: int, overrides: dict[str, str], device: str) -> str:
+def firing(problem: str, effort: str, seed: int, overrides: dict[str, str], device: str) -> Any:
     """Read the problem again, with its prices, and solve what has changed."""
     from socc.flows.solve import solve
     from socc.tasks.local_store import open_store
@@ -40,8 +48,13 @@ def firing(problem: str, effort: str, seed: int, overrides: dict[str, str], devi
         print(printable(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}"), flush=True)
 
     try:
+        if skipped := _skip_overdue(UUID(runtime.flow_run.id)):
+            tell(f"skipped {skipped} overdue firing{'s' * (skipped > 1)}, for which this one stands")
         store = open_store()
         result = solve(Request.new(problem, effort, seed, overrides), store, device)
+    except Cancelled:
+        tell("cancelled in Prefect")
+        return states.Cancelled(message="Its solve was cancelled")
     except Exception as error:
         tell(f"failed: {one_line(error)}")
         raise
@@ -57,16 +70,58 @@ def firing(problem: str, effort: str, seed: int, overrides: dict[str, str], devi
     return str(result["run_id"])
 
 
-def timetable(cron: str | None, seconds: float | None, timezone: str) -> Schedule:
+def _skip_overdue(flow_run: UUID) -> int:
+    """This firing is about to read the latest data, so the others that are due would only repeat it."""
+    skipped: set[UUID] = set()
+    with get_client(sync_client=True) as client:
+        this, now = client.read_flow_run(flow_run), datetime.now(UTC)
+        while this.deployment_id and (
+            overdue := {
+                run.id
+                for run in client.get_scheduled_flow_runs_for_deployments([this.deployment_id], now)
+                if run.parameters == this.parameters and run.id not in skipped
+            }
+        ):
+            skipped |= overdue
+            for run_id in overdue:
+                state: Any = states.Cancelled(name="Skipped", message=f"{this.name} ran in its place")
+                client.set_flow_run_state(run_id, state)
+    return len(skipped)
 
+
+def timetable(cron: str | None, seconds: float | None, timezone: str) -> Schedule:
     if timezone not in available_timezones():
         raise BadInput(f"--timezone is {timezone!r}; expected a name such as UTC or Europe/Paris")
     if seconds is not None:
         return Interval(timedelta(seconds=seconds), timezone=timezone)
     try:
-        return Cron(str(cron), timezone=timezone)
+        schedule = Cron(str(cron), timezone=timezone)
     except ValueError:
         raise BadInput(f"--cron is {cron!r}; expected five fields, such as '0 7 * * 1-5'") from None
+    with suppress(ValueError):  # how the server's own calendar says that it finds no date
+        if asyncio.run(CronSchedule(cron=str(cron), timezone=timezone).get_dates(1)):
+            return schedule
+    raise BadInput(f"--cron is {cron!r}, which never fires; give a day that its month has")
+
+
+@contextmanager
+def own_name(store: Store, parameters: Mapping[str, Any], when: object) -> Iterator[str]:
+    """A deployment's name that no other living schedule has, since Prefect replaces deployments by name.
+
+    The same command gets the same name again, so that its history and automations outlast a restart.
+    """
+    place = [socket.gethostname(), os.getcwd(), str(store.data), store.experiment]
+    stem = re.sub(r"\W+", "-", Path(parameters["problem"]).stem)[:50]
+    first = f"{stem}-{digest_of([place, parameters, when])[:8]}"
+    (folder := store.data / "schedules").mkdir(parents=True, exist_ok=True)
+    for name in itertools.chain([first], (f"{first}-{n}" for n in itertools.count(2))):
+        try:
+            held = FileLock(folder / f"{name}.lock").acquire(timeout=0)
+        except Timeout:
+            continue
+        with held:
+            yield name
+        return
 
 
 def ui_address(api: str) -> str:
@@ -75,16 +130,13 @@ def ui_address(api: str) -> str:
 
 def run_firings(job_text: str) -> None:
     job = json.loads(job_text)
-    parameters = job["parameters"]
-    # Two schedules that share a Prefect server must not take each other's firings.
-    stem = re.sub(r"\W+", "-", Path(parameters["problem"]).stem)
-    name = f"{stem}-{digest_of([os.getcwd(), parameters])[:6]}"
+    name, parameters, schedule = job["name"], job["parameters"], timetable(*job["timetable"])
 
     async def serve() -> None:
         runner = Runner(name, query_seconds=2, prefetch_seconds=0, limit=1)
         deployment = await firing.ato_deployment(
             name,
-            schedule=timetable(*job["timetable"]),
+            schedule=schedule,
             parameters=parameters,
             paused=False,
             entrypoint_type=EntrypointType.MODULE_PATH,  # a wheel has no source folder to point at
@@ -109,4 +161,4 @@ def withdraw(deployment: UUID) -> None:
                 {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
             ),
         ):
-            client.set_flow_run_state(run.id, Crashed(message="The schedule was stopped"), force=True)
+            client.set_flow_run_state(run.id, states.Crashed(message="The schedule was stopped"), force=True)

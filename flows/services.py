@@ -21,6 +21,7 @@ from pathlib import Path
 
 import psutil
 
+from socc.flows import prefect_tables
 from socc.tasks.errors import ServiceError
 from socc.tasks.reachable import require_reachable
 
@@ -119,31 +120,24 @@ def _prefect(folder: Path, kind: str) -> None:
     address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
     print(f"{address}/api", flush=True)
     full = kind == "full"
+    migrate = full or not prefect_tables.schema_is_known()
     os.chdir(folder)  # away from the user's prefect.toml and .env
     os.environ.update(
         PREFECT_HOME=str(folder),
         PREFECT_API_URL=f"{address}/api",
         PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address,
-        PREFECT_SERVER_DATABASE_MIGRATE_ON_START=str(full),
+        PREFECT_SERVER_DATABASE_MIGRATE_ON_START=str(migrate),
         PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         PREFECT_SERVER_UI_ENABLED=str(full),
         PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
         PREFECT_SERVER_UI_STATIC_DIRECTORY=str(folder / "ui"),
     )
     gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
-    import sqlalchemy
     import uvicorn
     from prefect.server.api.server import create_app
-    from prefect.server.database.orm_models import Base
-    from sqlalchemy.schema import CreateIndex, CreateTable
 
-    if not full:  # the final tables at once, not through a hundred migrations
-        with sqlalchemy.create_engine("sqlite:///prefect.db").begin() as database:
-            database.exec_driver_sql("PRAGMA synchronous = OFF")
-            for table in Base.metadata.tables.values():
-                database.execute(CreateTable(table))
-                for index in table.indexes:
-                    database.execute(CreateIndex(index, if_not_exists=True))  # two share a name
+    if not migrate:
+        prefect_tables.create_tables("prefect.db")
     app = create_app(webserver_only=not full, final=True)
     gc.freeze()
     gc.enable()

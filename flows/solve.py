@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from prefect import flow, get_client, runtime
 from prefect.exceptions import PrefectException
 from prefect.states import Crashed
 
+from socc.flows.cancelling import cancellable, unless_cancelled
 from socc.tasks import records as tag
 from socc.tasks.publish import publish
 from socc.tasks.records import Record
@@ -21,7 +23,11 @@ from socc_models.stages import STAGES
 
 
 @flow(name="socc-solve", flow_run_name="solve-{run_id:.8}", validate_parameters=False, persist_result=False)
-def solve_flow(store: Store, run_id: str, device: str) -> dict[str, StageRun]:
+def solve_flow(store: Store, run_id: str, device: str) -> Any:
+    return unless_cancelled(partial(_run_stages, store, run_id, device))
+
+
+def _run_stages(store: Store, run_id: str, device: str) -> dict[str, StageRun]:
     """Tasks are called, not submitted: one at a time has every core, and stops at once on Ctrl-C."""
     store.log(run_id, tags={tag.FLOW_RUN: str(runtime.flow_run.id)})
     done: dict[str, StageRun] = {}
@@ -35,7 +41,7 @@ def solve_flow(store: Store, run_id: str, device: str) -> dict[str, StageRun]:
 def solve(request: Request, store: Store, device: str = "auto") -> dict[str, Any]:
     """Run the request under a new parent run. Returns what `socc solve --json` prints."""
     mark_crashed(store.mark_killed())
-    with store.ending(request.start(store)) as run_id:
+    with store.ending(request.start(store)) as run_id, cancellable():
         stages = solve_flow(store, run_id, device)
         result = {"run_id": run_id, "stages": {name: asdict(run) for name, run in stages.items()}}
         if request.only is not None:

@@ -4,16 +4,19 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any
 
 from prefect import flow, runtime
+from prefect.context import FlowRunContext
 from prefect.futures import PrefectFuture
 from prefect_dask.task_runners import DaskTaskRunner
 
+from socc.flows.cancelling import cancellable, unless_cancelled
 from socc.flows.solve import mark_crashed
 from socc.tasks import records as tag
-from socc.tasks.errors import BadInput, one_line
+from socc.tasks.errors import BadInput, ServiceError, one_line
 from socc.tasks.progress import watcher
 from socc.tasks.publish import publish
 from socc.tasks.request import Request
@@ -66,17 +69,21 @@ def members(
     return found
 
 
-def sweep(solves: Sequence[Member], store: Store, scheduler: str, device: str) -> dict[str, Any]:
-    """Returns what `socc sweep --json` prints."""
+def sweep(
+    solves: Sequence[Member], store: Store, scheduler: str, device: str, patience: float
+) -> dict[str, Any]:
+    """Returns what `socc sweep --json` prints. It gives up after `patience` seconds with no worker."""
     mark_crashed(store.mark_killed())
     name = next(member.request.definition.name for member in solves if member.request)
     varied = {key: ", ".join(dict.fromkeys(m.values[key] for m in solves)) for key in solves[0].values}
     params = {"problem": name, "seeds": len({member.seed for member in solves}), "varied": varied}
 
     title = f"{name}: sweep over {', '.join(varied) or 'seeds'}"
-    with store.ending(store.start(title, "sweep", {}, params)) as run_id:
+    with store.ending(store.start(title, "sweep", {}, params)) as run_id, cancellable():
         _sweeps[run_id] = solves
-        sweep_flow.with_options(task_runner=DaskTaskRunner(address=scheduler))(store, run_id, device)
+        sweep_flow.with_options(task_runner=DaskTaskRunner(address=scheduler))(
+            store, run_id, device, patience
+        )
         store.mark_killed()  # a stage whose worker died was run again by another
         results = [
             {"variant": m.variant or name, "values": m.values, "seed": m.seed} | m.result for m in solves
@@ -85,11 +92,11 @@ def sweep(solves: Sequence[Member], store: Store, scheduler: str, device: str) -
 
 
 @flow(name="socc-sweep", flow_run_name="sweep-{sweep_id:.8}", validate_parameters=False, persist_result=False)
-def sweep_flow(store: Store, sweep_id: str, device: str) -> None:
-    _fan_out(store, sweep_id, device)
+def sweep_flow(store: Store, sweep_id: str, device: str, patience: float) -> Any:
+    return unless_cancelled(partial(_fan_out, store, sweep_id, device, patience))
 
 
-def _fan_out(store: Store, sweep_id: str, device: str) -> None:
+def _fan_out(store: Store, sweep_id: str, device: str, patience: float) -> None:
     store.log(sweep_id, tags={tag.FLOW_RUN: str(runtime.flow_run.id)})
     submitted: Futures = {}
     waiting: list[tuple[Member, str, Futures]] = []
@@ -107,12 +114,40 @@ def _fan_out(store: Store, sweep_id: str, device: str) -> None:
         waiting.append((member, run_id, {name: submitted[key] for name, key in keys.items()}))
 
     watcher.get().begin("stages")
+    workers = _Workers(patience)
     while waiting:
         time.sleep(0.2)
         watcher.get().advance("stages", sum(map(_done, submitted.values())), len(submitted))
         for entry in [entry for entry in waiting if all(map(_done, entry[2].values()))]:
             waiting.remove(entry)
             _finish(store, *entry)
+        if waiting:
+            workers.require_one()
+
+
+class _Workers:
+    """Dask keeps a task waiting for ever if no worker joins, or if the last one leaves."""
+
+    def __init__(self, patience: float) -> None:
+        context = FlowRunContext.get()
+        assert context is not None and isinstance(context.task_runner, DaskTaskRunner)
+        self.client, self.address = context.task_runner.client, context.task_runner.address
+        self.patience = patience
+        self.missed: float | None = None
+
+    def require_one(self) -> None:
+        with suppress(OSError):  # a scheduler that has gone has none
+            if self.client.status == "running" and self.client.nthreads():
+                self.missed = None
+                return
+        if self.missed is None:
+            self.missed = time.monotonic()
+            watcher.get().note(f"waiting up to {self.patience:g} s for a worker to join {self.address}")
+        if time.monotonic() - self.missed > self.patience:
+            raise ServiceError(
+                f"the Dask scheduler at {self.address} has had no worker for {self.patience:g} s; start one "
+                f"with `dask worker {self.address} --nthreads 1 --memory-limit 0`, or give a longer --wait"
+            )
 
 
 def _done(future: Any) -> bool:

@@ -4,6 +4,8 @@ import errno
 import os
 import sqlite3
 
+from socc.tasks.masking import masked
+
 STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
 STORAGE_ADVICE = "check the free space and the permissions there. Finished runs are whole"
 
@@ -44,5 +46,5 @@ def one_line(error: BaseException) -> str:
                 f"lost the connection to the tracking or Prefect server ({cause}); run again when it is back"
             )
         cause = cause.__cause__ or cause.__context__
-    first = str(error).strip().partition("\n")[0]
+    first = masked(str(error), ()).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first[:400]} (SOCC_DEBUG=1 shows the traceback)"

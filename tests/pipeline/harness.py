@@ -155,6 +155,25 @@ def fetch(url, body=None):
         return reply.read()
 
 
+def all_in_prefect(api):
+    """The newest of all that a Prefect server serves, as text."""
+    orders = {"flow_runs": "EXPECTED_START_TIME", "task_runs": "EXPECTED_START_TIME", "logs": "TIMESTAMP"}
+    asked = {kind: {"sort": f"{order}_DESC"} for kind, order in orders.items()}
+    asked |= {"deployments": {}, "events": {}}
+    return "".join(fetch(f"{api}/{kind}/filter", body).decode() for kind, body in asked.items())
+
+
+def holding(secret, *folders):
+    files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    return [file for file in files if secret.encode() in file.read_bytes()]
+
+
+def dead_proxy():
+    """The variables of a machine whose proxy cannot reach that machine's loopback."""
+    names = ("http_proxy", "https_proxy", "HTTP_PROXY", "ALL_PROXY")
+    return dict.fromkeys(names, f"http://127.0.0.1:{unused_port()}") | {"no_proxy": "", "NO_PROXY": ""}
+
+
 def answers(url):
     with suppress(OSError):
         return fetch(url) is not None

@@ -35,6 +35,9 @@ class Team:
             "MLFLOW_TRACKING_PASSWORD": PASSWORDS[user],
         }
 
+    def login_by_uri(self, user):
+        return {"MLFLOW_TRACKING_URI": self.uri.replace("//", f"//{user}:{PASSWORDS[user]}@")}
+
     def administer(self, endpoint, **body):
         login = base64.b64encode(f"admin:{PASSWORDS['admin']}".encode()).decode()
         headers = {"Content-Type": "application/json", "Authorization": f"Basic {login}"}

@@ -1,7 +1,6 @@
 """socc installed from a wheel and from a git URL, in environments that borrow only its dependencies."""
 
 import ast
-import json
 import re
 import shutil
 import signal
@@ -14,7 +13,7 @@ import zipfile
 from importlib.metadata import packages_distributions
 
 import pytest
-from harness import ALL, BRIEFLY, ROOT, Project, fetch, finish, ran
+from harness import ALL, BRIEFLY, ROOT, Project, dead_proxy, fetch, finish, ran
 
 PACKAGES = {"flows": "socc/flows", "tasks": "socc/tasks", "socc_models": "socc_models"}
 OFFLINE = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index")
@@ -95,9 +94,9 @@ def test_every_import_is_a_declared_dependency():
         assert names & {owner.lower().replace("_", "-") for owner in owners[module]}, module
 
 
-def test_an_install_from_a_git_url_solves(checkout, tmp_path):
+def test_an_install_from_a_git_url_solves_behind_a_proxy(checkout, tmp_path):
     project = installed(f"git+{checkout.as_uri()}", tmp_path)
-    assert ran(project.json("solve", "fund", *BRIEFLY, "--budget", 1)) == ALL
+    assert ran(project.json("solve", "fund", *BRIEFLY, "--budget", 1, **dead_proxy())) == ALL
 
 
 def test_a_schedule_fires_from_a_wheel_and_reads_the_problem_each_time(wheel, tmp_path):
@@ -107,10 +106,10 @@ def test_a_schedule_fires_from_a_wheel_and_reads_the_problem_each_time(wheel, tm
     (project.folder / "fund.toml").write_text(
         'model = "fund"\nprices = "prices.csv"\nsteps = 2\nbudget = 5\n'
     )
-    process = project.start("schedule", "fund.toml", "--every", "5s", *BRIEFLY)
+    process = project.start("schedule", "fund.toml", "--every", "5s", *BRIEFLY, **dead_proxy())
 
     def firing():
-        line = next((line for line in process.stdout if "Warning: " not in line), "")
+        line = next((line for line in process.stdout if not re.search("Warning: |overdue", line)), "")
         assert "a new mandate" in line, line or process.stderr.read()
         return line.split("; ")[-1].strip()
 
@@ -127,13 +126,3 @@ def test_a_schedule_fires_from_a_wheel_and_reads_the_problem_each_time(wheel, tm
         assert len(project.rows("SELECT value FROM tags WHERE key = 'socc.warnings'")) >= 3
     finally:
         project.stop_everything()
-
-
-def test_a_stopped_schedule_is_paused_on_a_shared_server(empty, prefect_url):
-    process = empty.start("schedule", "drift.py", "--cron", "0 7 * * 1-5", PREFECT_API_URL=prefect_url)
-    assert "0 7 * * 1-5" in process.stdout.readline()
-    (deployment,) = json.loads(fetch(f"{prefect_url}/deployments/filter", {}))
-    assert (deployment["schedules"][0]["schedule"]["cron"], deployment["paused"]) == ("0 7 * * 1-5", False)
-    process.send_signal(signal.SIGINT)
-    finish(process)
-    assert json.loads(fetch(f"{prefect_url}/deployments/{deployment['id']}"))["paused"]

@@ -1,22 +1,33 @@
 import csv
 import os
 import signal
+import sqlite3
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
-from harness import ALL, BRIEFLY, Project, finish, ran, unused_port, wait_until
+from harness import (
+    ALL,
+    BRIEFLY,
+    Project,
+    all_in_prefect,
+    dead_proxy,
+    finish,
+    holding,
+    ran,
+    unused_port,
+    wait_until,
+)
+from team import PASSWORDS
 
-from socc.tasks.store import Store
-
-# Its drift raises while a stage with a batch of 77 is running.
+# Its drift raises while a stage with a batch of 77 is running. Reading t keeps it from being a graph.
 FRAGILE = """
 import dataclasses, traceback
 from drift import problem
 
 def drift(t, x, u):
     stages = [frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "run_stage"]
-    assert all(stage.f_locals["settings"].get("batch") != 77 for stage in stages)
+    assert t.min() >= 0 and all(stage.f_locals["settings"].get("batch") != 77 for stage in stages)
     return u
 
 problem = dataclasses.replace(problem, drift=drift)
@@ -25,6 +36,7 @@ problem = dataclasses.replace(problem, drift=drift)
 
 def test_a_local_sweep_shares_stages_and_outlives_its_failures(copy):
     del copy.env["PREFECT_API_URL"]
+    copy.env |= dead_proxy()
     (copy.folder / "fragile.py").write_text(FRAGILE)
     varied = ("--vary", "budget=1,2", "--vary", "value.batch=64,77,=0")
     result = copy.json("sweep", "fragile.py", *BRIEFLY, *varied, "--workers", 2, status=1)
@@ -58,34 +70,22 @@ def test_ctrl_c_ends_a_sweep_with_its_workers(copy):
     wait_until(lambda: not copy.processes(), patience=30)
 
 
-def test_workers_share_nothing_but_the_two_servers(solved, empty, tmp_path, prefect_url):
-    tracking, scheduler = unused_port(), unused_port()
-    uri, address = f"http://127.0.0.1:{tracking}", f"tcp://127.0.0.1:{scheduler}"
+def test_workers_share_nothing_but_the_two_servers(solved, empty, tmp_path, team, prefect_url):
+    address = f"tcp://127.0.0.1:{(scheduler := unused_port())}"
     local = ("--host", "127.0.0.1")
     no_dashboard = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
     homes = [tmp_path / "worker-a", tmp_path / "worker-b"]
     with ExitStack() as servers:
         command = ("scheduler", *local, "--port", scheduler, *no_dashboard)
         servers.enter_context(Project(tmp_path / "scheduler").server("dask", *command))
-        for home in homes:
-            worker = Project(home, HOME=str(home))
-            (home / "constants.py").write_text("raise ImportError('the stored source must be used')")
-            command = ("worker", address, *local, "--nthreads", 1, "--no-nanny", *no_dashboard)
-            servers.enter_context(worker.server("dask", *command))
-        command = (
-            "server",
-            "--backend-store-uri",
-            "sqlite:///server.db",
-            *local,
-            "--port",
-            tracking,
-            "--workers",
-            1,
-        )
-        servers.enter_context(
-            Project(tmp_path / "tracking").server("mlflow", *command, health=f"{uri}/health")
-        )
-        empty.env |= {"MLFLOW_TRACKING_URI": uri, "PREFECT_API_URL": prefect_url}
+        wait_until(lambda: holding("Scheduler at", tmp_path / "scheduler"))
+        for home, login in zip(homes, (team.login, team.login_by_uri), strict=True):
+            worker = Project(home, HOME=str(home), **login("alice"))
+            (home / "constants.py").write_text("raise ImportError('the stored problem must be used')")
+            command = ("worker", address, *local, "--nthreads", 1, "--memory-limit", 0, "--no-nanny")
+            servers.enter_context(worker.server("dask", *command, *no_dashboard))
+        empty.env |= team.login_by_uri("alice") | {"PREFECT_API_URL": prefect_url}
+        empty.env["MLFLOW_EXPERIMENT_NAME"] = "sweeps"
 
         result = empty.json("sweep", "drift.py", *BRIEFLY, "--seeds", 2, "--scheduler", address)
         first, second = result["solves"]
@@ -94,7 +94,11 @@ def test_workers_share_nothing_but_the_two_servers(solved, empty, tmp_path, pref
         assert result["variants"][0]["reward_spread"] == pytest.approx(abs(rewards[0] - rewards[1]) / 2**0.5)
         assert all(list(home.glob("data/**/training-*.parquet")) for home in homes)
         assert not any((folder / "mlruns").exists() for folder in (*homes, empty.folder))
-        assert {run.status for run in Store(uri).search({})} == {"FINISHED"}
+        statuses = "SELECT status FROM runs JOIN experiments e USING (experiment_id) WHERE e.name = 'sweeps'"
+        with closing(sqlite3.connect(team.project.folder / "server.db")) as database:
+            assert database.execute(statuses).fetchall() == [("FINISHED",)] * 17
+        assert PASSWORDS["alice"] not in all_in_prefect(prefect_url) + str(result)
+        assert not holding(PASSWORDS["alice"], tmp_path, team.project.folder)
 
         assert ran(empty.solve()) == []
         ask = ("--time", 0.5, "--state", 0.1)
