@@ -8,6 +8,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+from distributed import Client
 from prefect import flow, runtime
 from prefect.context import FlowRunContext
 from prefect.futures import PrefectFuture
@@ -131,8 +132,8 @@ class _Workers:
     def __init__(self, patience: float) -> None:
         context = FlowRunContext.get()
         assert context is not None and isinstance(context.task_runner, DaskTaskRunner)
-        self.client, self.address = context.task_runner.client, context.task_runner.address
-        self.patience = patience
+        self.client: Client = context.task_runner.client
+        self.address, self.patience = context.task_runner.address, patience
         self.missed: float | None = None
 
     def require_one(self) -> None:

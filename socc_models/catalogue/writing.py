@@ -20,7 +20,8 @@ def to_toml(table: Mapping[str, object]) -> str:
         if isinstance(value, Mapping):
             return {key: laid_out(inner) for key, inner in value.items() if inner is not None}
         if isinstance(value, list) and value and isinstance(value[0], list):
-            return tomlkit.item(value).multiline(True)
+            rows: Any = tomlkit.item(value)
+            return rows.multiline(True)
         return value
 
     return tomlkit.dumps(laid_out(table))
