@@ -44,7 +44,7 @@ class Call(NamedTuple):
 # F and G are often flat round the starts, and a branch may need every row to be on one side.
 CHECKS = [Call(61, 1, gradients=True), Call(257, 2), Call(2, 3), Call(61, 4, 2.0, gradients=True)]
 CHECKS += [Call(1, seed, reach) for seed, reach in enumerate([0.0, 0.0, 0.5, 0.5, 2.0, 2.0, 20.0, 20.0])]
-MOST_DRAWS = Call(2**14, 5)
+MOST_ROWS, MOST_NUMBERS = 2**14, 2**22
 
 
 def example_points(system: System) -> dict[str, Tensor]:
@@ -58,7 +58,9 @@ class Examples:
 
     def __init__(self, points: Mapping[str, Tensor], field: str) -> None:
         self.points, self.field, self.names = points, field, ARGUMENTS[field].split()
-        self.checks = [*CHECKS, MOST_DRAWS] if "n" in self.names else CHECKS
+        widest = max(rows[0].numel() for rows in points.values())
+        self.large = [Call(min(MOST_ROWS, MOST_NUMBERS // widest**2), 5)]
+        """For a branch on the number of rows, which no trace shows."""
 
     def arguments(self, call: Call) -> list[Any]:
         generator = torch.Generator().manual_seed(call.seed)
@@ -75,8 +77,8 @@ class Examples:
             found[name].requires_grad_(call.gradients)
         return [found[name] for name in self.names]
 
-    def answers(self, function: Function) -> Answers:
-        return [self._answer(function, call) for call in self.checks]
+    def answers(self, function: Function, calls: Sequence[Call] = CHECKS) -> Answers:
+        return [self._answer(function, call) for call in calls]
 
     def _answer(self, function: Function, call: Call) -> list[Tensor] | None:
         arguments = self.arguments(call)

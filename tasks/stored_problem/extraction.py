@@ -29,7 +29,7 @@ from socc.tasks.stored_problem.function_source import LiftTexts, definition_of, 
 
 WITHHELD = {"withheld": True}
 OUTSIDE = {"environ", "environb", "getenv", "argv", "today", "now", "utcnow", "__import__", "import_module"}
-OUTSIDE |= {"connect", "read_sql", "read_parquet", "read_table"}
+OUTSIDE |= {"connect", "read_sql", "read_parquet", "read_table", "exists", "stat", "listdir", "glob"}
 """Names by which code reads from outside without an audit event."""
 
 
@@ -190,12 +190,17 @@ class Walk:
                 attributes[name] = self.value(attribute)
         return {"class": kind.__name__, "bases": self.value(kind.__bases__), "attributes": attributes}
 
+    def _named(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: found for name, found in attributes.items() if name in self.names}
+
     def _instance(self, given: Any) -> dict[str, Any]:
         kind = type(given)
         maker, arguments, state, items, pairs = (*_recipe(given), None, None, None)[:5]
         own = kind is SimpleNamespace or not any(map(_installed_as, kind.__mro__[:-1]))
         if own and isinstance(state, dict):
-            state = {name: found for name, found in state.items() if name in self.names}
+            state = self._named(state)
+        elif state and hasattr(kind, "model_fields"):  # pydantic, in which settings are often written
+            state = state | {"__dict__": self._named(state["__dict__"]), "__pydantic_fields_set__": set()}
         pairs = list(pairs or ())
         self.plain |= {key for key, _ in pairs if isinstance(key, str)}
         return {

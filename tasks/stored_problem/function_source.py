@@ -24,7 +24,7 @@ def definition_of(code: CodeType, file_text: str) -> Definition | None:
     found: Any = None
     for node in ast.walk(_parsed(file_text)):  # outer ones first
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first_line = min(part.lineno for part in (node, *node.decorator_list))
+            first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             found = node if first_line == code.co_firstlineno else found
         elif isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == (
             "<lambda>",

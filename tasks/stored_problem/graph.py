@@ -51,7 +51,7 @@ class Program:
             last_steps[slot].append(slot)
 
     def run(self, rows: int, arguments: Sequence[Any]) -> Tensor:
-        slots = [rows, *arguments, *self.slots[1 + len(arguments) :]]
+        slots: list[Any] = [rows, *arguments, *self.slots[1 + len(arguments) :]]
         read = slots.__getitem__
         for function, reads, target, spent in self.steps:
             slots[target] = function(*map(read, reads))

@@ -31,7 +31,8 @@ class Linker:
 
     def link(self, given: Any, place: Place, examples: Examples | None) -> dict[str, Any]:
         """What it depends on is unknown, so the nonce keeps other solves from reusing this one's stages."""
-        self.parts.append(part := {"place": list(place)})
+        part: dict[str, Any] = {"place": list(place)}
+        self.parts.append(part)
         if examples and agree(answers := examples.answers(given), examples.answers(given)):
             kept = [answer and keep(self.constants, answer[0]) for answer in answers]
             part |= {"field": examples.field, "answers": kept}
@@ -61,7 +62,7 @@ class Links:
         program = self.program
         points = {name: self.constants[rows] for name, rows in program["points"].items()}
 
-        def is_unchanged(problem: object, part: Mapping[str, Any]) -> bool:
+        def is_unchanged(problem: Any, part: Mapping[str, Any]) -> bool:
             found = Examples(points, part["field"]).answers(reduce(_inside, part["place"], problem))
             return agree(found, [name and [self.constants[name]] for name in part["answers"]])
 

@@ -41,7 +41,8 @@ def operator(name: str) -> Callable[..., Any] | None:
         return None
     # torch's own binding takes the same arguments, and half the time.
     bound = getattr(torch._C._VariableFunctions, packet, None) if elementwise or plain in BOUND else None
-    return bound or found.op
+    chosen: Callable[..., Any] = bound or found.op
+    return chosen
 
 
 def is_pure(name: str) -> bool:

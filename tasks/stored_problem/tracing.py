@@ -45,7 +45,7 @@ def trace(function: Function, examples: Examples, constants: Constants) -> dict[
     try:
         with _unvalidated_distributions(), torch.enable_grad():
             records = [_record(function, examples, call, constants) for call in CALLS]
-        return {"arguments": examples.names} | _for_any_rows(records)
+        return {"arguments": examples.names, **_for_any_rows(records)}
     except (Untraceable, Exception):
         return None
 
@@ -76,7 +76,7 @@ def _for_any_rows(records: Sequence[Any]) -> Any:
 
 class Recorder(TorchDispatchMode):
     def __init__(self, arguments: Mapping[str, Any], constants: Constants) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.arguments, self.constants = arguments, constants
         self.nodes: list[list[Any]] = []
         self.known: dict[Tensor, dict[str, Any]] = {}  # by identity; it also keeps each address taken
@@ -145,7 +145,7 @@ class Recorder(TorchDispatchMode):
         if self.varies(tensor):
             raise Untraceable
         # In its own memory order, on which the rounding of a product depends.
-        order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+        order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             if tensor.is_contiguous():
                 return {"constant": keep(self.constants, tensor)}

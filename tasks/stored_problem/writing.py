@@ -18,7 +18,7 @@ from torch import Tensor
 
 from socc.tasks.stored_problem.classes import known_class
 from socc.tasks.stored_problem.constants import Constants, keep
-from socc.tasks.stored_problem.examples import Examples, Function, agree, example_points
+from socc.tasks.stored_problem.examples import CHECKS, Examples, Function, agree, example_points
 from socc.tasks.stored_problem.extraction import extract
 from socc.tasks.stored_problem.graph import Graph
 from socc.tasks.stored_problem.link import Linker, Place
@@ -57,8 +57,10 @@ class Writer:
     def _function(self, function: Function, examples: Examples, place: Place) -> dict[str, Any]:
         examples.answers(function)  # fills its caches, so that all later calls are alike
         constants: Constants = {}
-        graph = trace(function, examples, constants)
-        if graph and agree(examples.answers(Graph(graph, constants)), examples.answers(function)):
+        graph, calls = trace(function, examples, constants), [*CHECKS, *examples.large]
+        if graph and agree(
+            examples.answers(Graph(graph, constants), calls), examples.answers(function, calls)
+        ):
             self.constants |= constants
             return {"graph": graph}
         if excerpt := extract(function, examples, self.constants):

@@ -3,6 +3,7 @@
 Run it when a release changes a stored format, with the next N, and keep the earlier archives:
 
     python tests/pipeline/store_a_solve.py N
+    python tests/pipeline/store_a_solve.py N python      # stored/python-N.tar.xz, of a Python problem
 """
 
 import json
@@ -14,17 +15,26 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from harness import Project
+from harness import PROBLEM, Project
 from store_a_solution import anonymous
 
-SETTINGS = ["steps=1", "wealth=1,1", "budget=0.11", "iterations=50", "width=8", "paths=64"]
+SETTINGS = ["iterations=50", "width=8", "paths=64"]
+PROBLEMS = {
+    "solve": ("fund", ["steps=1", "wealth=1,1", "budget=0.11", *SETTINGS]),
+    "python": ("drift.py", SETTINGS),
+}
 QUESTION = ["--time", "0", "--state", "1"]
+PASSWORD = "in-a-settings-module"
 
 
-def main(number):
+def main(number, kind="solve"):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder).resolve())
-        result = project.json("solve", "fund", *(f"--set={setting}" for setting in SETTINGS))
+        tiny = PROBLEM.replace("steps=3", "steps=1").replace("[-0.5], [0.5]", "[1.0], [1.0]")
+        (project.folder / "drift.py").write_text(tiny.replace("start=[0.0]", "start=[1.0]"))
+        (project.folder / "constants.py").write_text(f'NOISE = 0.2\nPASSWORD = "{PASSWORD}"\n')
+        problem, settings = PROBLEMS[kind]
+        result = project.json("solve", problem, *(f"--set={setting}" for setting in settings))
         advice = project.json("advise", result["run_id"], *QUESTION)
         expected = {
             "run_id": result["run_id"],
@@ -39,7 +49,7 @@ def main(number):
         with closing(sqlite3.connect(project.folder / "mlruns/mlflow.db", isolation_level=None)) as database:
             database.execute("UPDATE tags SET value = 'elsewhere 1 0' WHERE key = 'socc.owner'")
             database.execute("VACUUM")
-        archive = Path(__file__).with_name("stored") / f"solve-{number}.tar.xz"
+        archive = Path(__file__).with_name("stored") / f"{kind}-{number}.tar.xz"
         archive.parent.mkdir(exist_ok=True)
         with tarfile.open(archive, "w:xz") as packed:
             for name in ("mlruns", "data", "expected.json"):
@@ -48,4 +58,4 @@ def main(number):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), *sys.argv[2:])

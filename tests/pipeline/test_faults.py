@@ -10,14 +10,15 @@ import pytest
 from harness import ALL, BRIEFLY, fetch, finish, ran, unused_port, wait_until
 
 # Its drift is NaN throughout the stage control, while the variable BREAK is set.
+# A fault that no fingerprint sees. Branching on t keeps the function from being stored as a graph.
 DIVERGING = """
-import dataclasses, os, traceback
+import dataclasses, traceback
 from drift import problem
 
 def drift(t, x, u):
     stages = [frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "run_stage"]
-    broken = "BREAK" in os.environ and any(stage.f_locals["name"] == "control" for stage in stages)
-    return u * float("nan") if broken else u
+    broken = any((stage.f_locals["name"], stage.f_locals["device"]) == ("control", "cpu") for stage in stages)
+    return u * float("nan") if t.min() >= 0 and broken else u
 
 problem = dataclasses.replace(problem, drift=drift)
 """
@@ -73,7 +74,7 @@ def test_a_signal_leaves_no_process_and_no_running_run(copy, number):
 def test_failed_training_exits_1_and_nothing_of_it_is_published_or_reused(copy):
     (copy.folder / "diverging.py").write_text(DIVERGING)
     words = ("solve", "diverging.py", *BRIEFLY)
-    error = copy.json(*words, status=1, BREAK="1")["error"]
+    error = copy.json(*words, "--device", "cpu", status=1)["error"]
     assert "drift returned NaN" in error and copy.rows()[-1] == ("control", "FAILED")
     failed = copy.json("runs")["runs"][0]
     assert (failed["status"], failed["verdict"], failed["error"]) == ("FAILED", None, error)

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from harness import ran
+from harness import holding, ran
 from store_a_solution import answers, problem
+from store_a_solve import PASSWORD
 
-from socc.tasks.advice import load_policy
+from socc.flows.solve import solve
+from socc.tasks.advice import advise, load_policy
 from socc.tasks.errors import BadInput
 from socc.tasks.local_store import LocalStore
+from socc.tasks.request import Request
 from socc.tasks.samples import read_paths
 from socc_models import Solution
 from socc_models.solution.plan import PlanKey
@@ -51,6 +54,20 @@ def test_a_solve_stored_by_an_earlier_release_opens(archive, empty, prefect_url)
     alone = empty.json("stage", "control", "--run", expected["run_id"])
     assert ran(alone) == ["control"]
     assert ran(empty.json("solve", "--from", alone["run_id"])) == ["value", "evaluation"]
+
+
+@pytest.mark.parametrize("archive", sorted(STORED.glob("python-*.tar.xz")), ids=lambda path: path.name)
+def test_a_python_problem_of_an_earlier_release_opens_and_passes_on_no_secret(archive, store, tmp_path):
+    """The fixture sets this process up to run flows."""
+    expected = unpack(archive, home := tmp_path / "earlier")
+    earlier = LocalStore(home / "mlruns/mlflow.db", home)
+    run, held = earlier.get(expected["run_id"]), holding(PASSWORD, home)
+    advice = advise(load_policy(earlier, run), 0.0, [1.0], None)
+    for name in ("control", "remaining_budget", "least_budget", "value"):
+        assert advice[name] == pytest.approx(expected["advice"][name], rel=1e-3, abs=1e-4)
+    again = solve(Request.resumed(earlier, run, {"paths": "65"}), earlier, "cpu")
+    assert ran(again) == ["evaluation"] and again["plan"]["cost"]["mean"] <= expected["plan"]["budget"]
+    assert sorted(holding(PASSWORD, home)) == sorted(held)
 
 
 def test_the_first_releases_start_and_budget_are_recovered(tmp_path):

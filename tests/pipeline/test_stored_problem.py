@@ -41,6 +41,13 @@ class Desk:
     def scaled(self, x):
         return self.gain * x
 
+class Options(pydantic.BaseModel):
+    password: str = PASSWORD
+    pin: int = PIN
+    gain: float = 3.0
+
+OPTIONS = Options()
+
 def download(password):
     return np.loadtxt(FILE)
 
@@ -157,12 +164,13 @@ CASES = {
     "drift=masked": "excerpt",
     "drift=branching": "excerpt",
     "drift=functools.partial(newton)": "excerpt",
+    "drift=lambda t, x, u: u * price(t) if len(x) > 300 else u * len(PRICES)": "excerpt",
     "drift=held": "excerpt",
     "drift=lambda t, x, u, at=Point(2.0): at.level * Rounded.apply(u) * price(t)": "excerpt",
     "drift=through(lambda at: DESK.scaled(settings.table()[at]))": "excerpt",
     "drift=through(lambda at: settings.cached()[HOURS.searchsorted(at - 1, CONFIG['side'])])": "excerpt",
     "drift=through(lambda at: SERIES['price'].to_numpy()[at] * scipy.special.ndtr(at))": "excerpt",
-    "drift=through(SPLINE)": "excerpt",
+    "drift=through(lambda at: SPLINE(at) * settings.OPTIONS.gain)": "excerpt",
     "cost=lambda x: np.where(x.detach().numpy()[:, 0] < -PRICES[41], 1.0, 0.0)": "excerpt",
     "initial=antithetic": "excerpt",
     "initial=by_numpy": "excerpt",
