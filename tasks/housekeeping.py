@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from socc.tasks import records as tag
 from socc.tasks.errors import BadInput, Denied
-from socc.tasks.files import PARTIAL
-from socc.tasks.records import Record
+from socc.tasks.files import PARTIAL, require_format
+from socc.tasks.records import Query, Record
 from socc.tasks.store import SAMPLES, SOLVES, Store
 from socc.tasks.store.registry import registered
 
@@ -110,15 +110,14 @@ def remove(store: Store, litter: Litter) -> None:
     A solve first claims a stage and then checks that it is not deleted. This first deletes and then checks
     for claims, and only then removes files. However the two interleave, one of them gives way.
     """
-    agreed = {run.run_id for run in litter.runs}
-    before, refused = find_litter(store, litter.named), list[Record]()
-    for run in reversed(before.runs):  # a solve first, so that its stages stay readable meanwhile
-        if run.run_id in agreed and not run.deleted:
+    agreed, refused = {run.run_id for run in litter.runs}, list[Record]()
+    for run in reversed(litter.runs):  # a solve first, so that its stages stay readable meanwhile
+        if not run.deleted and (now := store.lookup(run.run_id)) and not now.deleted:
             try:
-                store.delete(run)
+                store.delete(now)
             except Denied:
                 refused.append(run)
-    after = find_litter(store, litter.named) if any(not run.deleted for run in before.runs) else before
+    after = find_litter(store, litter.named)
     for run, _, heir in after.kept:
         try:
             if run.deleted:
@@ -144,9 +143,12 @@ class _Family:
     """Every run that can be read, newest first, and how they nest."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.runs = store, {run.run_id: run for run in store.search({})}
+        self.store = store
+        self.runs = {run.run_id: run for run in store.select(Query(metrics=False)) if run.kind}
         self.children: dict[str, list[Record]] = defaultdict(list)
         for run in self.runs.values():
+            if not run.deleted:  # a later format may name what it needs in another way
+                require_format(run, int(run.tags.get(tag.FORMAT, 0)), tag.FORMAT_VERSION)
             self.children[run.parent].append(run)
 
     def is_busy(self, run: Record) -> bool:

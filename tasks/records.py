@@ -70,3 +70,5 @@ class Query:
     deleted: bool = True
     """Whether deleted runs match too."""
     limit: int | None = None
+    metrics: bool = True
+    """Whether they are wanted. They take half the time of a large search."""

@@ -4,6 +4,7 @@ Importing the client takes longer than all the rest of `socc runs` or `socc advi
 changes where a run's files are. A schema that is not in `REVISIONS` is neither read nor written.
 """
 
+import json
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ PATHS = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
+LISTED = "(SELECT value FROM json_each(?))"  # any number of IDs, as one parameter
 IN_A_RUN = re.compile(r"(?:file:)?/.*/([0-9a-f]{32})/artifacts(/.*)?")
 
 
@@ -37,19 +39,20 @@ def select(file: Path, query: Query) -> list[Record]:
     values = [part for pair in query.tags.items() for part in pair]
     values += [f"{query.prefix}*", query.status or "*", query.experiment or "*"]
     conditions += ["lifecycle_stage = 'active'"] * (not query.deleted)
-    runs = f"FROM runs WHERE {' AND '.join(conditions)} ORDER BY start_time DESC LIMIT {query.limit or -1:d}"
     with _connect(file) as database:
         database.execute("BEGIN")
         rows = database.execute(
-            f"SELECT run_uuid, name, experiment_id, status, lifecycle_stage, start_time {runs}", values
+            "SELECT run_uuid, name, experiment_id, status, lifecycle_stage, start_time FROM runs "
+            f"WHERE {' AND '.join(conditions)} ORDER BY start_time DESC LIMIT ?",
+            [*values, query.limit or -1],
         )
         found = {
             run_id: Record(run_id, name, str(experiment), status, stage != "active", started, {}, {})
             for run_id, name, experiment, status, stage, started in rows
         }
-        for table, field in (("tags", "tags"), ("latest_metrics", "metrics")):
-            entries = f"SELECT run_uuid, key, value FROM {table} WHERE run_uuid IN (SELECT run_uuid {runs})"
-            for run_id, key, value in database.execute(entries, values):
+        for table, field in [("tags", "tags")] + [("latest_metrics", "metrics")] * query.metrics:
+            entries = f"SELECT run_uuid, key, value FROM {table} WHERE run_uuid IN {LISTED}"
+            for run_id, key, value in database.execute(entries, [json.dumps(list(found))]):
                 known: dict[str, Any] = getattr(found[run_id], field)
                 known[key] = value
     return list(found.values())

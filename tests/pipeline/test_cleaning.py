@@ -66,16 +66,17 @@ def test_deleting_a_solve_with_its_stages_spares_the_solve_that_reused_them(copy
     assert_usable(store, second)
 
 
-def test_freeing_a_solve_removes_only_what_it_alone_needs(copy, store, solve_here):
-    second = solve_here(budget=2)
+def test_freeing_a_solve_removes_only_what_it_alone_needs(copy, store):
+    second = solve(Request.resumed(store, store.get(copy.run_id), {}, "value"), store, "cpu")["run_id"]
     shown = copy.run("clean", copy.run_id[:6]).stdout
-    assert shown.count(f"for run {second['run_id'][:8]}") == 6 and "Nothing was removed" in shown
+    assert shown.count(f"for run {second[:8]}") == 5 and "Nothing was removed" in shown
     assert_usable(store, copy.run_id)
 
-    assert clean(store, copy.run_id) == {copy.run_id, copy.result["stages"]["evaluation"]["run_id"]}
-    assert_usable(store, second["run_id"])
-    store.client.delete_run(second["run_id"])  # without its stages
-    assert clean(store, second["run_id"]) == {second["run_id"], *stages(second)}
+    assert clean(store, copy.run_id) == {copy.run_id, *(copy.result["stages"][n]["run_id"] for n in ALL[5:])}
+    kept = Request.resumed(store, store.get(second), {}).kept
+    assert list(kept) == ALL[:6]
+    store.client.delete_run(second)  # without its stages
+    assert clean(store, second) == {second, *kept.values()}
     assert not [*copy.folder.glob("mlruns/artifacts/*"), *copy.folder.glob("data/samples/*")]
     assert not store.solves()
 
@@ -84,7 +85,7 @@ def test_a_solve_that_starts_during_the_cleaning_keeps_its_stages(copy, store, m
     request, delete, later = Request.resumed(store, store.get(copy.run_id), {}), store.delete, []
 
     def delete_after_a_solve(run):
-        """The last moment: `clean` has looked twice, and found no need of these stages."""
+        """The last moment: `clean` has looked, and found no need of these stages."""
         if not later:
             later.append(solve(request, open_store(), "cpu"))
         delete(run)
@@ -97,8 +98,10 @@ def test_a_solve_that_starts_during_the_cleaning_keeps_its_stages(copy, store, m
 
 def test_a_registered_model_outlasts_deletion_cleaning_and_moves(copy, store, tmp_path, monkeypatch):
     policy = copy.artifacts(copy.run_id) / "policy"
-    store.client.create_registered_model("desk")
-    for source in (policy.as_uri(), str(policy), f"file:///before/a/move/{copy.run_id}/artifacts/policy"):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
+    mlflow.register_model(f"runs:/{copy.run_id}/policy", "desk")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    for source in (str(policy), f"file:///before/a/move/{copy.run_id}/artifacts/policy"):
         store.client.create_model_version("desk", source)
     with pytest.raises(BadInput, match="of the registered model 'desk'"):
         clean(store, copy.run_id)
@@ -109,8 +112,9 @@ def test_a_registered_model_outlasts_deletion_cleaning_and_moves(copy, store, tm
     copy.folder.rename(moved := tmp_path / "moved 100%")
     monkeypatch.chdir(moved)
     assert_usable(store := open_store(), copy.run_id)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
     for version in "123":
-        found = mlflow.artifacts.download_artifacts(f"models:/desk/{version}", registry_uri=store.uri)
+        found = mlflow.artifacts.download_artifacts(f"models:/desk/{version}")
         assert Path(found) == moved / policy.relative_to(copy.folder)
     store.client.delete_registered_model("desk")
     assert len(clean(store, copy.run_id)) == 8

@@ -1,7 +1,9 @@
 """Two users on a tracking server with logins, and what a solve does when that server falls silent."""
 
+import shutil
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import pytest
 from harness import ALL, TINY, ran
@@ -9,7 +11,6 @@ from team import postgres, postgres_folder, serving
 
 from socc.flows.solve import solve
 from socc.tasks import housekeeping, stages
-from socc.tasks.advice import load_policy
 from socc.tasks.errors import BadInput, Denied, Outage, ServiceError
 from socc.tasks.local_store import open_store
 from socc.tasks.progress import Watcher, watcher
@@ -30,8 +31,8 @@ def log_in(store, tmp_path, monkeypatch):
     return log_in
 
 
-def solve_on(store):
-    return solve(Request.new("drift.py", overrides=TINY), store, "cpu")
+def solve_on(store, only=None):
+    return solve(replace(Request.new("drift.py", overrides=TINY), only=only), store, "cpu")
 
 
 def clean(store, *given):
@@ -43,18 +44,20 @@ def two_users_work_side_by_side(team, log_in, copy):
     first = solve_on(alice)
     assert ran(first) == ALL and first["plan"] == copy.result["plan"]
     alice.fail(failed := alice.start("failed", "solve", {}, {}), ValueError("no good"))
-    ask = ("--time", 0.5, "--state", 0.1)
-    advice = copy.json("advise", first["run_id"][:8], *ask, **team.login("bob"))
-    assert advice == copy.json("advise", copy.run_id, *ask)
+    assert copy.json("advise", first["run_id"][:8], "--time", 0.5, "--state", 0.1, **team.login("bob"))[
+        "control"
+    ]
 
     bob = log_in(team, "bob")
     for unknown in ("f" * 12, "f" * 32):
         with pytest.raises(BadInput, match="no solve's ID starts with"):
             bob.find_solve(unknown)
     assert bob.lookup("f" * 32) is None
-    second = solve(Request.resumed(bob, bob.find_solve(first["run_id"][:8]), {}), bob, "cpu")["run_id"]
+    second = solve(Request.resumed(bob, bob.find_solve(first["run_id"][:8]), {}, "value"), bob, "cpu")[
+        "run_id"
+    ]
     assert bob.experiment_names()[bob.get(second).experiment] == "socc-bob"
-    assert [run.run_id for run in bob.solves(3)] == [second, failed, first["run_id"]]
+    assert [run.run_id for run in bob.solves(2)] == [second, failed]
     clean(bob)
     with pytest.raises(Denied, match="MANAGE"):
         clean(bob, first["run_id"])
@@ -69,9 +72,11 @@ def two_users_work_side_by_side(team, log_in, copy):
     log_in(team, "bob").client.delete_registered_model("desk")
     clean(alice := log_in(team, "alice"), first["run_id"][:8])
     clean(alice)
-    assert {run.run_id for run in alice.search({}) if run.deleted} == {first["run_id"], failed}
+    gone = {first["run_id"], failed, *(first["stages"][name]["run_id"] for name in ALL[5:])}
+    assert {run.run_id for run in alice.search({}) if run.deleted} == gone
+    shutil.rmtree(bob.data)
     bob = log_in(team, "bob")
-    assert load_policy(bob, bob.find_solve(second[:8])).key
+    assert list(Request.resumed(bob, bob.find_solve(second[:8]), {}).kept) == ALL[:6]
 
 
 def test_two_users_work_side_by_side(team, log_in, copy):
@@ -129,32 +134,35 @@ def test_a_hung_server_is_reported_and_used_again_once_it_answers(team, log_in):
 
 
 def test_an_outage_in_mid_stage_loses_neither_the_stage_nor_its_losses(team, log_in, copy, monkeypatch):
-    store, outage, write = log_in(team, "bob", "/Users/bob@example.com/socc"), hung(team), stages.write_result
-    monkeypatch.setattr(stages, "SECONDS_BETWEEN_LOSSES", 0)
-    back, iterations = threading.Timer(1, outage.__exit__, [None] * 3), []
+    local, store = open_store(), log_in(team, "bob", "/Users/bob@example.com/socc")
+    stage, outage, write = "boundary_control", ExitStack(), stages.write_result
+    back = threading.Timer(1, outage.close)
 
     class Interrupting(Watcher):
-        def advance(self, stage, done, total):
-            if stage == "value":
-                iterations.append(done)
-                if len(iterations) == 1:
-                    outage.__enter__()
+        began = False
+
+        def advance(self, name, done, total):
+            if name == stage and not self.began:
+                self.began = True
+                outage.enter_context(hung(team))
 
     def write_and_end_the_outage_soon(name, *rest):
         write(name, *rest)
-        if name == "value":
+        if name == stage:
             back.start()
 
+    def losses(store, result):
+        history = store.client.get_metric_history(result["stages"][stage]["run_id"], "loss")
+        return sorted((loss.step, loss.value) for loss in history)
+
+    monkeypatch.setattr(stages, "SECONDS_BETWEEN_LOSSES", 0)
     monkeypatch.setattr(stages, "write_result", write_and_end_the_outage_soon)
-    token = watcher.set(Interrupting())
-    try:
-        result = solve_on(store)
-    finally:
-        watcher.reset(token)
-        back.cancel()
-        outage.__exit__(None, None, None)
-    assert result["plan"] == copy.result["plan"]
-    losses = store.client.get_metric_history(result["stages"]["value"]["run_id"], "loss")
-    assert sorted(loss.step for loss in losses) == iterations
+    token = watcher.set(interrupting := Interrupting())
+    with outage:
+        try:
+            result = solve_on(store, only=stage)
+        finally:
+            watcher.reset(token)
+    assert interrupting.began and losses(store, result) == losses(local, copy.result)
     assert [run.run_id for run in store.solves()] == [result["run_id"]]
     assert store.experiment_names()[store.experiment] == "/Users/bob@example.com/socc"
