@@ -15,8 +15,8 @@ from torch import Tensor
 from socc_models import Box, Empirical, ExpectedShortfall, InfeasibleBudget, Plan, Problem, Sampled, solve
 from socc_models.catalogue import retirement
 
-# Chen, Shirazi, Forsyth and Li (arXiv:2306.10582; github.com/qcaoab/arva): the weight kappa in their objective
-# 31 EW + kappa ES, the mean of the worst 5 % of final wealth ES, and the best mean withdrawal EW.
+# Chen, Shirazi, Forsyth and Li (arXiv:2306.10582; github.com/qcaoab/arva): the weight kappa in their
+# objective 31 EW + kappa ES, the mean ES of the worst 5 % of final wealth, and the mean withdrawal EW.
 RETIREMENT = [
     (0.05, -596.00, 57.14),
     (0.2, -334.29, 56.17),

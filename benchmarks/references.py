@@ -200,7 +200,7 @@ def cvar_on_grid(
         raise ValueError(f"cvar_on_grid takes a CVaR limit, got {limit}")
 
     def rewards(threshold: float) -> Array:
-        fixed = replace(problem, cost=lambda x: limit.terminal(limit.loss(x), x.new_tensor([threshold])))
+        fixed = replace(problem, cost=lambda x: limit.bound(limit.loss(x), x.new_tensor([threshold])))
         return solve_on_grid(fixed, states, multipliers, controls).value(start, budgets)
 
     scanned = np.fromiter(thresholds, float)

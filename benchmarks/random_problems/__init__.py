@@ -6,7 +6,9 @@
 
 Draws. Problem i of seed S depends on (S, i) alone, and `draw(S, i)` returns it. Every 40 draws cover each
 built-in model and five sets of equations written here, in units of money from 1e-3 to 1e9. Three of the 40
-have between 121 and 250 steps.
+have between 121 and 250 steps. Problems 40 to 79 (`--first 40`) are mandates: the same families under
+normal noise, crashes, a table of history or scenarios, with linear rules on a box of several controls. Half
+of them have a second limit, on effort, whose budget is what the oracle's policy spends.
 
 Oracle. The candidates are constant controls, a family's own policies (timetables by linear programming,
 closed forms, dynamic programming on a grid), small networks trained through whole paths, and blends of two

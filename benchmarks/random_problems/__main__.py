@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     job.add_argument("--seed", type=whole, help="of the draws, and of the solver")
     job.add_argument("--summary", type=Path, nargs="+", metavar="FILE", help="join files written by --out")
     parser.add_argument("--count", type=whole, default=40, help="how many problems to draw")
+    parser.add_argument("--first", type=whole, default=0, help="the index to begin at; 40 for mandates")
     parser.add_argument("--only", type=indices, metavar="3,7", help="these problems alone")
     parser.add_argument("--shard", type=shard, default=slice(None), metavar="I/N", help="every Nth, from I")
     parser.add_argument("--effort", choices=("quick", "standard", "thorough"), default="standard")
@@ -62,7 +63,7 @@ def _read(files: Sequence[Path]) -> list[Record]:
 
 def _run(options: argparse.Namespace) -> list[Record]:
     records = []
-    for index in (options.only or range(options.count))[options.shard]:
+    for index in (options.only or range(options.first, options.first + options.count))[options.shard]:
         began, case = time.perf_counter(), draw_case(options.seed, index)
         oracle = cached_oracle(case, options.seed, index)
         if options.oracles_only:

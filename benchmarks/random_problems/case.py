@@ -60,3 +60,7 @@ class Case:
     coarse: Problem | None = None
     """The same problem on fewer dates, on which networks train faster."""
     family: str = ""
+    two_limits: bool = False
+    """Whether socc must also keep to the effort that the oracle's policy spends."""
+    scenarios: int = 0
+    """If not 0, socc is shown only so many paths of the noise."""

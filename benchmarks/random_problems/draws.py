@@ -10,6 +10,7 @@ from benchmarks.random_problems import desks, funds, plants, stores
 from benchmarks.random_problems.case import Case
 from benchmarks.random_problems.dice import Dice
 from benchmarks.random_problems.idle import with_idle_state
+from benchmarks.random_problems.mandates import as_mandate
 from socc_models import Box, Problem
 
 COARSE_STEPS, LONG_STEPS, IDLE_EVERY = 24, (121, 250), 9
@@ -65,7 +66,8 @@ def draw_case(seed: int, index: int) -> Case:
     if isinstance(case.problem.initial, Box) and (seed + index) % IDLE_EVERY == 0:
         case = with_idle_state(case, *dice.pick((0.0, 0.0), (0.0, 1.0), (2000.0, 2030.0)))
     words = f"{steps} steps, {len(case.start)} states, {case.risk or 'running cost'}, {case.description}"
-    return replace(case, family=name, description=words)
+    case = replace(case, family=name, description=words)
+    return as_mandate(case, Dice(seed, index, 4)) if index // len(CYCLE) % 2 else case
 
 
 def draw(seed: int, index: int) -> tuple[Problem, list[float], str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,8 +12,8 @@ from torch import Tensor
 
 from benchmarks.random_problems.case import Case, Policy
 from benchmarks.random_problems.oracle import ROUNDING, Oracle, Reference, scoring_batch
-from benchmarks.random_problems.simulation import charged, figure, heaviness, joined
-from socc_models import solve
+from benchmarks.random_problems.simulation import charged, draw, effort, figure, heaviness, joined, noise
+from socc_models import Expectation, Problem, Scenarios, solve
 
 TOLERANCE, PRECISION = 1.0, 0.15  # in percent of the reward span
 WORK = 700_000  # paths times steps, beyond which only a close call earns more paths
@@ -35,6 +36,8 @@ def compare(
         if paths * path_work >= WORK and clear and cost.mean <= budget + cost.error:
             break
     met = cost.mean - 3 * cost.error <= budget + ROUNDING * abs(budget)  # a NaN fails this, and the next
+    spent = figure(run.effort)
+    met &= not case.two_limits or spent.mean - 3 * spent.error <= reference.effort_budget
     return {
         "verdict": FALSE_MET if not met else RIGHT if shortfall.mean <= TOLERANCE else SHORT,
         "shortfall": shortfall.mean,
@@ -51,6 +54,19 @@ def _policy(plan: Any, dt: float) -> Policy:
         return torch.as_tensor(plan.act(date * dt, x)).to(x)
 
     return act
+
+
+def _as_stated(case: Case) -> Problem:
+    problem = case.problem
+    if case.scenarios:
+        rows = draw(problem, case.scenarios * problem.steps, noise(0))
+        problem = replace(problem, noise=Scenarios(rows.view(case.scenarios, problem.steps, -1)))
+    if not case.two_limits:
+        return problem
+    own = problem.constraints["cost"] if problem.running_cost else problem.cost
+    limits = {"cost": own, "effort": Expectation(running=lambda t, x, u: effort(case.problem, u))}
+    largest = None if problem.max_budget is None else {"cost": problem.max_budget}
+    return replace(problem, cost=None, running_cost=None, limits=limits, budget=None, max_budget=largest)
 
 
 def _refusal(error: Exception) -> Record:
@@ -71,7 +87,7 @@ def judge(case: Case, oracle: Oracle, seed: int, index: int, effort: str) -> Rec
     ]
     began, planning, solution = time.perf_counter(), 0.0, None
     try:
-        solution = solve(case.problem, seed=seed, effort=effort)
+        solution = solve(_as_stated(case), seed=seed, effort=effort)
     except Exception as error:
         budgets = [entry | _refusal(error) for entry in budgets]
     solved = time.perf_counter()
@@ -80,9 +96,10 @@ def judge(case: Case, oracle: Oracle, seed: int, index: int, effort: str) -> Rec
             break
         asked, planned = time.perf_counter(), math.inf
         try:
-            plan = solution.plan(case.start, reference.budget)
+            both = {"cost": reference.budget, "effort": reference.effort_budget}
+            plan = solution.plan(case.start, both if case.two_limits else reference.budget)
             planned = time.perf_counter()
-            entry |= {"claimed_reward": float(plan.reward.mean), "claimed_cost": float(plan.cost.mean)}
+            entry |= {"claimed_reward": float(plan.reward.mean), "claimed_cost": plan.costs["cost"].mean}
             policy = _policy(plan, case.problem.horizon / case.problem.steps)
             entry |= compare(case, oracle, reference, policy, seed, index)
         except Exception as error:

@@ -25,6 +25,7 @@ class Reference:
     source: str
     budget: float
     cost: float
+    effort_budget: float
     rewards: Tensor
     """On each scoring path, so that a plan can be compared path by path without the policy."""
 
@@ -82,9 +83,17 @@ def find_oracle(case: Case, seed: int, index: int, work: int = WORK) -> Oracle:
     def scored(name: str, one: Candidate) -> Reference:
         run = joined([scoring_batch(case, one.policy, paths, seed, index, i) for i in range(batches)])
         cost = figure(charged(case.problem, run))
+        spent = figure(run.effort)
         # No budget lies right on the least cost, which only an exact solver could promise.
         room = max(3 * cost.error + ROUNDING * abs(cost.mean), tight - one.cost)
-        return Reference(name, one.source, cost.mean + room, cost.mean, run.reward)
+        return Reference(
+            name,
+            one.source,
+            cost.mean + room,
+            cost.mean,
+            (1 + TIGHT) * (spent.mean + 3 * spent.error) + ROUNDING,
+            run.reward,
+        )
 
     # A budget follows its policy's cost, so a policy just beyond the target will do.
     chosen = {

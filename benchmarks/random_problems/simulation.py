@@ -1,4 +1,4 @@
-"""Plain Euler paths, X' = X + drift dt + diffusion dW, in antithetic pairs and with hard figures."""
+"""Plain paths with hard figures. A diffusion's Euler steps come in antithetic pairs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.random_problems.case import Policy
-from socc_models import CVaR, Problem, Simplex
+from socc_models import CVaR, Empirical, Normal, Polytope, Problem, Simplex
 
 
 class Figure(NamedTuple):
@@ -24,6 +24,7 @@ class Paths(NamedTuple):
 
     reward: Tensor
     cost: Tensor
+    effort: Tensor
 
 
 def noise(*key: int) -> torch.Generator:
@@ -38,9 +39,40 @@ def centre(problem: Problem) -> Tensor:
     return torch.tensor([controls.low, controls.high], dtype=torch.float64).mean(0)
 
 
+def draw(problem: Problem, n: int, generator: torch.Generator) -> Tensor:
+    """A transition's noise, (n, m)."""
+    if isinstance(law := problem.noise, Normal):
+        return torch.randn(n, law.size, generator=generator)
+    if isinstance(law, Empirical):
+        return law.rows[torch.randint(len(law.rows), (n,), generator=generator)]
+    return law.draw(n, generator)
+
+
+def effort(problem: Problem, u: Tensor) -> Tensor:
+    """What a second limit bounds: the mean square of the controls, each over the most that it can be."""
+    controls = problem.controls
+    most = (
+        u.new_ones(1)
+        if isinstance(controls, Simplex)
+        else u.new_tensor([controls.low, controls.high]).abs().amax(0)
+    )
+    return (u / most.clamp(min=1e-30)).square().mean(1) / problem.horizon
+
+
+def within_rules(problem: Problem, u: Tensor) -> Tensor:
+    """A control of the box, drawn towards its middle until it keeps a polytope's rules."""
+    if not isinstance(controls := problem.controls, Polytope):
+        return u
+    middle, rows = centre(problem).to(u), u.new_tensor(controls.rows)
+    used = (u - middle) @ rows.T / (u.new_tensor(controls.bounds) - rows @ middle)
+    return middle + (u - middle) / used.amax(1, keepdim=True).clamp(min=1)
+
+
 def heaviness(problem: Problem, start: Sequence[float]) -> float:
     """The work of one path, in steps of a problem with one state."""
     x, u = torch.tensor([start], dtype=torch.float64), centre(problem)[None]
+    if problem.transition:
+        return float(problem.steps * (1 + (len(start) * draw(problem, 1, noise(0)).numel() + u.numel()) / 40))
     loadings = problem.diffusion(x.new_zeros(1), x, u)
     size = loadings.numel() if loadings.dim() == 3 else loadings.shape[-1]
     return float(problem.steps * (1 + (size + 2 * u.numel() + 2 * x.numel()) / 80))
@@ -57,20 +89,24 @@ def follow(
 ) -> tuple[Paths, Tensor]:
     """The totals and the final states. The rows form `groups` equal blocks that share their noise."""
     dt, pairs = problem.horizon / problem.steps, len(x) // groups // 2
-    reward = cost = x.new_zeros(len(x))
+    reward = cost = spent = x.new_zeros(len(x))
     for date in range(problem.steps):
-        t, u = x.new_full((len(x),), date * dt), policy(date, x)
+        t, u = x.new_full((len(x),), date * dt), within_rules(problem, policy(date, x))
         if problem.running_reward:
             reward = reward.add(problem.running_reward(t, x, u), alpha=dt)
         if problem.running_cost:
             cost = cost.add(problem.running_cost(t, x, u), alpha=dt)
+        if problem.transition:
+            spent = spent.add(effort(problem, u.detach()), alpha=dt)
+            x = problem.transition(t, x, u, draw(problem, 2 * pairs, generator).to(x).repeat(groups, 1))
+            continue
         loadings = problem.diffusion(t, x, u)
         half = torch.randn(pairs, loadings.shape[-1], generator=generator).to(x) * math.sqrt(dt)
         shocks = torch.stack([half, -half], 1).flatten(0, 1).repeat(groups, 1)
         moves = shocks @ loadings.T if loadings.dim() == 2 else (loadings * shocks[:, None]).sum(2)
         x = x.add(problem.drift(t, x, u), alpha=dt) + moves
     final = problem.cost.loss(x) if isinstance(problem.cost, CVaR) else problem.cost(x)
-    return Paths(reward + problem.reward(x), cost + final), x
+    return Paths(reward + problem.reward(x), cost + final, spent), x
 
 
 @torch.no_grad()
@@ -88,7 +124,7 @@ def simulate(
 
     x = torch.tensor([start], dtype=torch.float64).repeat(paths * len(policies), 1)
     run, _ = follow(problem, x, each, noise(*key), len(policies))
-    return [Paths(*own) for own in zip(run.reward.split(paths), run.cost.split(paths), strict=True)]
+    return [Paths(*own) for own in zip(*(column.split(paths) for column in run), strict=True)]
 
 
 def joined(runs: Sequence[Paths]) -> Paths:

@@ -10,6 +10,8 @@ where a jump is +Exp(up_rate) or -Exp(down_rate), and k = E[exp(jump)] - 1.
 
 from __future__ import annotations
 
+import math
+from itertools import count
 from typing import Annotated
 
 import torch
@@ -25,6 +27,11 @@ from socc_models.problem.statement import Problem
 
 Pair = Field(min_length=2, max_length=2)
 NEGLIGIBLE = 1e-9  # the chance of more jumps in a year than are drawn
+
+
+def most_jumps(mean: float) -> int:
+    """A count that a Poisson number all but never exceeds."""
+    return next(n for n in count(math.ceil(mean)) if mean ** (n + 1) / math.factorial(n + 1) < NEGLIGIBLE)
 
 
 class Retirement(Model):
@@ -71,11 +78,11 @@ class Retirement(Model):
         log_return = drift - jumps * mean_jump - volatility**2 / 2 + volatility * (normals @ mixing)
         # Upward and downward jumps are independent Poisson streams.
         for sign, intensity, rate in ((1, jumps * up, up_rate), (-1, jumps * (1 - up), down_rate)):
-            luck, count = torch.rand(n, 2, generator=generator, dtype=torch.float64), 1
-            while (at_least := torch.special.gammainc(intensity**0 * count, intensity)).max() > NEGLIGIBLE:
-                share = torch.rand(n, 2, generator=generator, dtype=luck.dtype)
-                log_return -= sign * share.clamp(1e-300, 1).log().where(luck < at_least, 0) / rate
-                count += 1
+            luck = torch.rand(n, 2, generator=generator, dtype=torch.float64)
+            for number in range(1, most_jumps(max(self.jumps)) + 1):
+                happens = luck < torch.special.gammainc(torch.full_like(rate, number), intensity)
+                size = -torch.rand(n, 2, generator=generator, dtype=luck.dtype).neg().log1p() / rate
+                log_return = log_return + sign * size * happens
         return log_return.exp()
 
     def equations(self) -> Problem:

@@ -202,9 +202,10 @@ def as_mix(alpha: Tensor) -> Tensor:
 @cache
 def spline_between_alphas(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The shares of the nodes and of the lines, and the matrix of the cubic spline from one to the other."""
-    places = [torch.linspace(1, 0.03, n, dtype=torch.float64, device=device)[:, None] for n in (NODES, LINES)]
-    knots = places[0][2:-2].T
-    at_nodes, at_lines = (torch.cat([s**0, s, s**2, s**3, (s - knots).relu() ** 3], 1) for s in places)
+    from scipy.interpolate import CubicSpline  # slow to import
+
+    nodes, lines = (torch.linspace(0.03, 1, n, dtype=torch.float64, device="cpu") for n in (NODES, LINES))
+    spline = torch.from_numpy(CubicSpline(nodes, torch.eye(NODES, device="cpu"))(lines))
     # Both crowd towards the boundary, where V bends most.
-    nodes, lines = ((1 - s**1.25).to(REAL) for s in places)
-    return nodes, lines, torch.linalg.solve(at_nodes, at_lines, left=False)
+    at_nodes, at_lines = ((1 - places.flip(0)[:, None] ** 1.25).to(device, REAL) for places in (nodes, lines))
+    return at_nodes, at_lines, spline.flip(0, 1).to(device)

@@ -61,10 +61,14 @@ class Sample:
         return Estimates(found.mean, np.hypot(found.stderr, self.unseen / len(self.best)))
 
     @property
-    def rare(self) -> NDArray[np.bool_]:
-        """Whether few paths incur each cost."""
+    def hits(self) -> Array:
+        """How many paths incur each cost."""
         costs = self.plain[:, COSTS]
-        return as_array((costs > costs.amin(0)).double().mean(0)) < RARE
+        return as_array((costs > costs.amin(0)).sum(0))
+
+    @property
+    def rare(self) -> NDArray[np.bool_]:
+        return self.hits < RARE * len(self.plain)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,12 @@ class Meter:
     @property
     def spans(self) -> Array:
         return as_array(self.answers.scales.span[COSTS])
+
+    @property
+    def jumps(self) -> NDArray[np.bool_]:
+        """Whether each cost is discontinuous."""
+        jumping = [name.removeprefix("running_") for name in self.answers.scales.discontinuous]
+        return np.isin(self.answers.system.terminal_names[COSTS], jumping)
 
     @property
     def first_design(self) -> Design:
@@ -126,8 +136,7 @@ class Meter:
         A jump in a cost can be rare even where every path pays something.
         """
         system, policy = self.answers.system, FixedPolicy(self.answers, key)
-        jumping = {name.removeprefix("running_") for name in self.answers.scales.discontinuous}
-        hidden = sample.rare | np.isin(system.terminal_names[COSTS], list(jumping))
+        hidden = sample.rare | self.jumps
         if not hidden.any():
             return np.zeros(system.limits)
         x = policy.full_state(self.start).repeat(min(STRESS_PATHS, self.most_paths), 1)
@@ -153,6 +162,11 @@ class Meter:
                 design = Design(paths, PLAIN_PER_ADJUSTED * design.pilot_paths, False)
         sizes, room = self.event_sizes(key, pilot), budgets - as_array(pilot.plain[:, COSTS].amin(0))
         needed = HITS * sizes / np.where(room > 0, room, np.inf)
+        # Stress overstates an event. Where the pilot met it often, as in a CVaR tail, its count serves.
+        counted = (pilot.hits >= HITS / 10) & ~self.jumps
+        needed = np.where(
+            counted, np.minimum(needed, HITS * len(pilot.plain) / np.maximum(pilot.hits, 1)), needed
+        )
         if needed.max() <= design.paths:
             return design
         affordable = min(MOST_STEPS // self.answers.system.steps, existing)

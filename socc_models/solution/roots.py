@@ -34,16 +34,20 @@ def find_root(excess: Callable[[float], float], place: float, lowest: float, wit
         other, other_value, place, value = place, value, ahead, excess(ahead)
         slope = (value - other_value) / (place - other)
         stride = min(-1 / slope, 30 * stride) if slope < 0 else 30 * stride
-    for _ in range(30):  # the Illinois method, on the bracket just found
-        if abs(value) <= within:
-            return place
-        if abs(place - other) < 1e-7:
-            break
-        middle = (place * other_value - other * value) / (other_value - value)
-        middle_value = excess(middle)
-        other, other_value = (place, value) if middle_value * value < 0 else (other, other_value / 2)
-        place, value = middle, middle_value
-    return place if value < 0 else other
+    if abs(value) <= within:
+        return place
+    from scipy.optimize import brentq  # slow to import
+
+    below = []
+
+    def miss(at: float) -> float:
+        """Brent's method stops at an exact zero, and ends on either side of a jump."""
+        if (found := excess(at)) <= within:
+            below.append(at)
+        return found * (abs(found) > within)
+
+    brentq(miss, place, other, xtol=1e-7, maxiter=30, disp=False)
+    return below[-1]
 
 
 class Complementarity:

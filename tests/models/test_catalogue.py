@@ -38,6 +38,8 @@ def starts(problem, n, generator):
 
 def step(problem, date, x, u, generator):
     t = x.new_full((len(x),), date * problem.dt)
+    if problem.transition:
+        return problem.transition(t, x, u, problem.noise.draw(len(x), generator).to(x)).view_as(x)
     sigma = problem.diffusion(t, x, u)
     shocks = torch.randn(len(x), sigma.shape[-1], 1, generator=generator, dtype=x.dtype)
     return x + problem.drift(t, x, u) * problem.dt + (sigma @ shocks)[..., 0] * math.sqrt(problem.dt)
@@ -193,7 +195,7 @@ def test_models_pass_the_solvers_checks_and_stay_finite_under_extreme_controls(n
     u.requires_grad_()
     for date in range(problem.steps):
         x = step(problem, date, x, u, generator)
-    (slope,) = torch.autograd.grad(problem.reward(x).sum(), u)
+    (slope,) = torch.autograd.grad((problem.reward if problem.drift else problem.cost.loss)(x).sum(), u)
     assert x.isfinite().all() and slope.isfinite().all() and slope.any()
 
 
@@ -202,5 +204,8 @@ def test_models_follow_their_arguments_device(name):
     problem = VARIANTS[name]
     sizes = (), (len(problem.state_names),), (problem.controls.size,)
     t, x, u = (torch.empty(5, *size, device="meta") for size in sizes)
-    answers = problem.drift(t, x, u), problem.diffusion(t, x, u), problem.reward(x)
+    if problem.transition:
+        answers = problem.transition(t, x, u, u), problem.running_reward(t, x, u), problem.reward(x)
+    else:
+        answers = problem.drift(t, x, u), problem.diffusion(t, x, u), problem.reward(x)
     assert {answer.device.type for answer in answers} == {"meta"}

@@ -201,8 +201,8 @@ def behaviour(problem, reach=1.0):
     generator = torch.Generator().manual_seed(99)
     x = (reach * torch.randn(480, system.visible, generator=generator)).abs().requires_grad_()
     u = problem.controls.sample(480, generator).float().requires_grad_()
-    t = system.clock(torch.arange(480.0) % problem.steps)
-    found = [system.call(name, t, x, u) for name in ("drift", "diffusion", "running_reward", "running_cost")]
+    t = system.clock(date := torch.arange(480.0) % problem.steps)
+    found = [system.probe(name, date, x, u) for name in system.dynamics.function_names + system.running_names]
     found += [system.call(name, side * x) for name in ("reward", "cost") for side in (1, -300)]
     found += [law(t, x, u, generator) for law in problem.scenarios.values()]
     slopes = torch.autograd.grad(sum(part.sum() for part in found), (x, u), materialize_grads=True)
