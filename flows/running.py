@@ -9,6 +9,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from types import FrameType
 from typing import NoReturn
 
 import click
@@ -64,21 +65,43 @@ def _keep_loopback_direct() -> None:
 
 
 def _stop_on_signals() -> threading.Event:
-    stopping = threading.Event()
+    stopping, tidying = threading.Event(), threading.Event()
 
-    def stop(*_: object) -> None:
-        if not stopping.is_set():  # a second signal must not cut the tidying short
+    def stop(number: int, frame: FrameType | None) -> None:
+        if not stopping.is_set():
             stopping.set()
-            deadline = threading.Timer(SECONDS_TO_STOP, os._exit, [OTHER])
-            deadline.daemon = True
-            deadline.start()
-            raise Stopped
+            _after(SECONDS_TO_STOP, _give_up)
+        if tidying.is_set():  # a second signal must not cut that short
+            return
+        if _in_transaction(frame):
+            _after(0.02, lambda: os.kill(os.getpid(), number))
+            return
+        tidying.set()
+        raise Stopped
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         signal.signal(signal.SIGHUP, stop)
     return stopping
+
+
+def _in_transaction(frame: FrameType | None) -> bool:
+    """An exception there can leave SQLite locked against the write that marks the runs KILLED."""
+    modules = {each.f_globals.get("__name__") for each, _ in traceback.walk_stack(frame)}
+    return "mlflow.store.tracking.sqlalchemy_store" in modules and "alembic.command" not in modules
+
+
+def _after(seconds: float, action: Callable[[], None]) -> None:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+
+
+def _give_up() -> None:
+    """Tidying takes too long. The next solve marks the runs KILLED."""
+    _after(0.5, lambda: os._exit(OTHER))  # even printing may block
+    os._exit(_report(Stopped()))
 
 
 def _report(error: BaseException) -> int:

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 from harness import ALL, BRIEFLY, fetch, finish, ran, unused_port, wait_until
@@ -146,3 +147,28 @@ def test_a_moved_project_advises_from_elsewhere(copy, tmp_path):
     copy.folder.mkdir()
     assert copy.json(*ask, SOCC_HOME=str(tmp_path / "moved")) == before
     assert not list(copy.folder.iterdir())
+
+
+INTERRUPTED_WRITE = """
+import os, signal, time, sqlalchemy
+from socc.flows.running import run
+from socc.tasks.local_store import open_store
+
+def command():
+    store = open_store()
+    with store.ending(store.start("interrupted", "solve", {}, {})) as run_id:
+        interrupt = lambda *_: os.kill(os.getpid(), signal.SIGINT)
+        sqlalchemy.event.listen(sqlalchemy.Engine, "commit", interrupt, once=True)
+        store.log(run_id, params={"written": "whole"})
+        while True:
+            time.sleep(0.01)
+
+run(command)
+"""
+
+
+def test_a_signal_waits_for_the_databases_write_to_end(copy):
+    copy.program = sys.executable
+    assert "stopped" in copy.run("-c", INTERRUPTED_WRITE, status=1).stderr
+    assert copy.rows()[-1] == ("interrupted", "KILLED")
+    assert copy.rows("SELECT value FROM params WHERE key = 'written'") == [("whole",)]
