@@ -150,6 +150,17 @@ def test_a_run_from_another_machine_is_freed_only_by_force(copy, store):
     assert clean(store, run_id, force=True) == {run_id}
 
 
+def test_a_sweep_is_freed_with_its_solves_once_it_has_ended(copy, store):
+    request = Request.resumed(store, store.get(copy.run_id), {})
+    with store.ending(store.start("a sweep", "sweep", {}, {})) as sweep:
+        store.fail(member := request.start(store, sweep), ValueError("no good"))
+        assert not clean(store)
+        with pytest.raises(BadInput, match=r"\(a sweep\) is still running"):
+            clean(store, member)
+    assert clean(store, sweep) == {sweep, member}
+    assert_usable(store, copy.run_id)
+
+
 def test_an_unknown_schema_is_read_through_mlflow_and_never_written(copy, store, tmp_path, monkeypatch):
     known = store.search({})
     monkeypatch.setattr(private_tables, "REVISIONS", {"of another release"})

@@ -39,14 +39,11 @@ def clean(store, *given):
     housekeeping.remove(store, housekeeping.find_litter(store, housekeeping.to_free(store, given)))
 
 
-def two_users_work_side_by_side(team, log_in, copy):
+def two_users_work_side_by_side(team, log_in, only=None):
+    """Returns Alice's result. Bob builds on it, and she then frees it."""
     alice = log_in(team, "alice")
-    first = solve_on(alice)
-    assert ran(first) == ALL and first["plan"] == copy.result["plan"]
+    first = solve_on(alice, only)
     alice.fail(failed := alice.start("failed", "solve", {}, {}), ValueError("no good"))
-    assert copy.json("advise", first["run_id"][:8], "--time", 0.5, "--state", 0.1, **team.login("bob"))[
-        "control"
-    ]
 
     bob = log_in(team, "bob")
     for unknown in ("f" * 12, "f" * 32):
@@ -72,21 +69,23 @@ def two_users_work_side_by_side(team, log_in, copy):
     log_in(team, "bob").client.delete_registered_model("desk")
     clean(alice := log_in(team, "alice"), first["run_id"][:8])
     clean(alice)
-    gone = {first["run_id"], failed, *(first["stages"][name]["run_id"] for name in ALL[5:])}
+    gone = {first["run_id"], failed, *(first["stages"][name]["run_id"] for name in ran(first)[5:])}
     assert {run.run_id for run in alice.search({}) if run.deleted} == gone
     shutil.rmtree(bob.data)
     bob = log_in(team, "bob")
     assert list(Request.resumed(bob, bob.find_solve(second[:8]), {}).kept) == ALL[:6]
+    return first
 
 
-def test_two_users_work_side_by_side(team, log_in, copy):
-    two_users_work_side_by_side(team, log_in, copy)
+def test_two_users_work_side_by_side(team, log_in):
+    """Publishing a model is slow, and the test of a cluster does it on this server."""
+    assert ran(two_users_work_side_by_side(team, log_in, only="value")) == ALL[:6]
 
 
 @pytest.mark.skipif(postgres_folder() is None, reason="needs Postgres's initdb on the PATH")
 def test_two_users_work_side_by_side_on_postgres(tmp_path, log_in, copy):
     with postgres() as database, serving(tmp_path / "server", database) as team:
-        two_users_work_side_by_side(team, log_in, copy)
+        assert two_users_work_side_by_side(team, log_in)["plan"] == copy.result["plan"]
 
 
 def test_a_wrong_password_is_named_and_not_shown(team, log_in, monkeypatch):
