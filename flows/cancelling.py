@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 from uuid import UUID
 
 from prefect import State, get_client, runtime, states
@@ -12,7 +11,6 @@ from prefect.exceptions import CancelledRun
 from socc.tasks.progress import Watcher, watcher
 
 SECONDS_BETWEEN_LOOKS = 2.0
-T = TypeVar("T")
 
 
 class Cancelled(BaseException):
@@ -22,7 +20,7 @@ class Cancelled(BaseException):
         return "cancelled in Prefect; finished stages are kept, and the same command resumes after them"
 
 
-def unless_cancelled(work: Callable[[], T]) -> T | State[T]:
+def unless_cancelled[T](work: Callable[[], T]) -> T | State[T]:
     """What a flow returns. `work` ends at its first report of progress after the flow run is cancelled."""
     lookout = _Lookout(watcher.get(), UUID(runtime.flow_run.id))
     token = watcher.set(lookout)

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def numbers(text: str, option: str) -> list[float]:
@@ -50,7 +48,7 @@ settings = click.option(
 )
 
 
-def budget(meaning: str) -> Callable[[Command], Command]:
+def budget[Command: Callable[..., Any]](meaning: str) -> Callable[[Command], Command]:
     """Its value is the text of the setting `budget`."""
 
     def joined(context: click.Context, option: click.Parameter, given: Sequence[str]) -> str | None:
@@ -62,7 +60,7 @@ def budget(meaning: str) -> Callable[[Command], Command]:
     return click.option("--budget", multiple=True, metavar="P", callback=joined, help=described)
 
 
-def solving(command: Command) -> Command:
+def solving[Command: Callable[..., Any]](command: Command) -> Command:
     """What `solve`, `sweep` and `schedule` all take."""
     effort = click.Choice(["quick", "standard", "thorough"], case_sensitive=False)
     for option in (

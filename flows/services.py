@@ -45,7 +45,7 @@ class Service:
                 start_new_session=True,
             )
 
-    def __enter__(self) -> "Service":
+    def __enter__(self) -> Service:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -245,14 +245,16 @@ def _plan_anew(solution: Solution, opening: Opening) -> Advice:
     """The first advice of a new plan, whose value is its simulated reward."""
     (start, budgets), problem = opening, solution.problem
     try:
-        plan = solution.plan(start, stated(solution.system, map(min, budgets, problem.largest_budgets)))
+        plan = solution.plan(
+            start, stated(solution.system, map(min, budgets, problem.largest_budgets, strict=True))
+        )
     except InfeasibleBudget as refusal:
         control, value = solution.boundary_control(0.0, start, refusal.conflict[0]), -math.inf
         least = problem.by_limit("the least budget", refusal.least_budget)
     else:
         control, value = plan.act(0.0, start), plan.reward.mean
         # Simulation has shown that the budgets can be met.
-        least = list(map(min, solution.boundary(0.0, start).flatten().tolist(), budgets))
+        least = list(map(min, solution.boundary(0.0, start).flatten().tolist(), budgets, strict=True))
     left, lowest = torch.tensor([[budgets], [least]], dtype=torch.float64)
     return Advice(control, left, lowest, left.new_tensor([value]))
 
@@ -266,7 +268,7 @@ def _recover_mandate(folder: Path, solution: Solution, key: PlanKey) -> Mandate 
     """Release 0.1.0 kept the start only as the model's input example, and the budget only in the key."""
     try:
         ((_, *start),) = json.loads((folder.parent.parent / "input_example.json").read_bytes())["data"]
-    except (OSError, KeyError, ValueError):
+    except OSError, KeyError, ValueError:
         return None
     policy = solution.policy(key)
     x = policy.full_state(as_states(solution.system, start))

@@ -153,5 +153,5 @@ def _read(file: Path) -> str:
         return decode_source(file.read_bytes())
     except OSError as error:
         raise ProblemError(f"{file}: cannot read it: {error.strerror}") from None
-    except (SyntaxError, UnicodeDecodeError):
+    except SyntaxError, UnicodeDecodeError:
         raise ProblemError(f"{file}: it is not UTF-8 text; save it as UTF-8") from None

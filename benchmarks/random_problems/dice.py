@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from benchmarks.random_problems.case import CVAR, KINDS, MISS, Risk, first
-
-T = TypeVar("T")
 
 
 class Dice:
@@ -33,7 +30,7 @@ class Dice:
     def chance(self, probability: float) -> bool:
         return self.uniform(0, 1) < probability
 
-    def pick(self, *options: T) -> T:
+    def pick[T](self, *options: T) -> T:
         return options[self.rng.integers(len(options))]
 
     def money(self) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict, TypeVar
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from socc_models import Solution, solve
 from socc_models.catalogue import fund
 from socc_models.catalogue.regulator import Regulator
 
-T = TypeVar("T")
 Point = tuple[Start, float]
 Curves = dict[str, dict[str, list[tuple[float, float]]]]
 """problem -> method -> (seconds, error) points"""
@@ -50,7 +49,7 @@ class Bench:
             torch.cuda.synchronize(self.device)
         return time.perf_counter()
 
-    def timed(self, work: Callable[[], T]) -> tuple[T, float]:
+    def timed[T](self, work: Callable[[], T]) -> tuple[T, float]:
         began = self.clock()
         return work(), self.clock() - began
 

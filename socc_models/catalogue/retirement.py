@@ -83,7 +83,7 @@ class Retirement(Model):
                 happens = luck < torch.special.gammainc(torch.full_like(rate, number), intensity)
                 size = -torch.rand(n, 2, generator=generator, dtype=luck.dtype).neg().log1p() / rate
                 log_return = log_return + sign * size * happens
-        return log_return.exp()
+        return torch.exp(log_return)
 
     def equations(self) -> Problem:
         (least, most), dates = self.withdrawal, self.years + 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -21,10 +21,9 @@ from socc_models.problem.sets import Box
 from socc_models.problem.statement import Problem
 
 REWARD, COSTS = 0, slice(1, None)  # the columns of every (..., 1 + K) payoff or value, for K limits
-Entry = TypeVar("Entry")
 
 
-def lone(by_name: Mapping[str, Entry], plural: str) -> Entry:
+def lone[Entry](by_name: Mapping[str, Entry], plural: str) -> Entry:
     """The entry of a problem's only limit."""
     if len(by_name) > 1:
         raise AttributeError(f"there are {len(by_name)} limits; ask for one by name, as in .{plural}[name]")
@@ -67,7 +66,7 @@ class System:
         assert isinstance(self.dynamics, Diffusion)
         return self.dynamics
 
-    def named(self, each: Iterable[Entry]) -> dict[str, Entry]:
+    def named[Entry](self, each: Iterable[Entry]) -> dict[str, Entry]:
         """One entry for each limit, under the user's names."""
         return dict(zip(self.limit_names, each, strict=True))
 

@@ -133,7 +133,8 @@ class PolytopeControls(CoupledControls):
 
     def _along_face(self, u: Tensor, multipliers: Tensor, move: Tensor) -> Tensor:
         """The projection's derivative, applied to a move of the raw control."""
-        free, active = (u > self.low) & (u < self.high), (multipliers > 0) | ~self.signed
+        free: Tensor = (u > self.low) & (u < self.high)
+        active = (multipliers > 0) | ~self.signed
         move = move * free
         shift: Tensor = torch.linalg.solve(self._curvature(free, active), (move @ self.rows.T) * active)
         return move - (shift @ self.rows) * free

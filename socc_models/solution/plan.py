@@ -191,7 +191,8 @@ class Plan(FixedPolicy):
         self._start, self._streams, named = self.full_state(start), streams, self.system.named
         self.start: list[float] = start[0].tolist()
         self.budgets: dict[str, float] = named(budgets.tolist())
-        self.reward, self.costs, self.binds = reward, named(costs), named(binds)
+        self.reward, self.binds = reward, named(binds)
+        self.costs: dict[str, Estimate] = named(costs)
         self.binding = any(binds)
         prices = answers.scales.prices(self.weights).tolist()
         self.shadow_prices: dict[str, float] = named(

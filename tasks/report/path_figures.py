@@ -32,7 +32,7 @@ def leading_states(found: Evaluation) -> list[int]:
 
 def policy_map(found: Evaluation) -> Picture:
     cut, fans = found.policy_map, found.fans
-    shown = leading_controls(np.nansum(np.abs(np.diff(cut.values, axis=1)), (0, 1)))
+    shown = leading_controls(np.nansum(np.abs(np.diff(cut.values, axis=1)), (0, 1), dtype=np.float64))
     figure, axes = panels(len(shown), 3.6 if len(shown) == 1 else 3.1)
     times, band = np.append(cut.times, fans.times[-1]), fans.states[:, [1, -2], cut.state]
     half_cell = (cut.grid[1] - cut.grid[0]) / 2 or 0.5

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from socc.tasks.credentials import without_credentials
 from socc.tasks.errors import Denied, Outage, ServiceError
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 SECONDS_OF_SILENCE = 15.0
 SECONDS_BETWEEN_PROBES = 2.0
-T = TypeVar("T")
 
 
 def connect(uri: str) -> MlflowClient:
@@ -37,7 +36,7 @@ def pages(search: Callable[..., Any]) -> Iterator[Any]:
         yield from (page := search(page_token=page.token))
 
 
-def patiently(action: Callable[[], T], seconds: float) -> T:
+def patiently[T](action: Callable[[], T], seconds: float) -> T:
     """Repeat an action that is safe to repeat, through an outage of up to that many seconds."""
     deadline = time.monotonic() + seconds
     while True:
@@ -59,7 +58,7 @@ class _Watched:
         found = getattr(self._client, name)
         return partial(self._call, found) if callable(found) else found
 
-    def _call(self, method: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+    def _call[T](self, method: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
         # Or every step of tidying up after an outage would wait as long again.
         if self._down and (reason := why_unreachable(self._address, SECONDS_BETWEEN_PROBES)):
             raise self._outage(reason)
@@ -115,7 +114,7 @@ class _Watched:
         return None
 
 
-def _in_background(action: Callable[[], T]) -> Future[T]:
+def _in_background[T](action: Callable[[], T]) -> Future[T]:
     """An executor's threads would hold up the process's exit."""
     answer: Future[T] = Future()
 

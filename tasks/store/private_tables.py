@@ -104,7 +104,7 @@ def _follow_runs(database: sqlite3.Connection, location: str) -> None:
 def _connect(file: Path) -> Iterator[sqlite3.Connection]:
     try:
         # "ro" could not roll back what a killed writer left.
-        with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", 60, uri=True)) as database:
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", timeout=60, uri=True)) as database:
             if (revision := _revision(database)) not in REVISIONS:
                 raise UnknownSchema(
                     f"{file} has the MLflow schema {revision}, and this socc knows {', '.join(REVISIONS)}"

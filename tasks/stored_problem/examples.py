@@ -107,7 +107,7 @@ def as_tensor(answer: object) -> Tensor:
 def agree(found: Answers, expected: Answers) -> bool:
     """Equal but for rounding, wherever the expected function answered."""
     return all(
-        theirs is None or (ours is not None and all(map(_close, ours, theirs)))
+        theirs is None or (ours is not None and all(map(_close, ours, theirs, strict=True)))
         for ours, theirs in zip(found, expected, strict=True)
     )
 

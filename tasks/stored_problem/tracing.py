@@ -46,7 +46,7 @@ def trace(function: Function, examples: Examples, constants: Constants) -> dict[
         with _unvalidated_distributions(), torch.enable_grad():
             records = [_record(function, examples, call, constants) for call in CALLS]
         return {"arguments": examples.names, **_for_any_rows(records)}
-    except (Untraceable, Exception):
+    except Untraceable, Exception:
         return None
 
 

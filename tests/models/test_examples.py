@@ -34,7 +34,8 @@ def test_an_examples_limit_binds_and_is_met(name, tmp_path):
     problem = PROBLEMS[name](tmp_path)
     plan = solve(problem, effort="quick", settings={"iterations": 200}).plan(problem.start, problem.budget)
     assert plan.binding
-    assert plan.cost.mean == pytest.approx(problem.budget, abs=4 * plan.cost.stderr + 0.01 * problem.budget)
+    # A plan aims up to 3 standard errors low, and its calibration and its test each have an error.
+    assert 0 <= problem.budget - plan.cost.mean <= (3 + 3 * 2**0.5) * plan.cost.stderr
 
 
 def test_the_manuals_problem_file_states_what_it_says(tmp_path):

@@ -52,7 +52,7 @@ def test_the_flow_gives_the_numbers_of_the_library(solved, library):
     for name in NETWORKS:
         file = solved.artifacts(solved.result["stages"][name]["run_id"]) / f"{name}.safetensors"
         stored, trained = load_network(file, "cpu"), library.networks[name]
-        assert all(map(torch.equal, stored.critic.parameters(), trained.critic.parameters()))
+        assert all(map(torch.equal, stored.critic.parameters(), trained.critic.parameters(), strict=True))
     plan = plan_as_evaluated(library)
     assert solved.result["plan"]["reward"]["mean"] == pytest.approx(plan.reward.mean, rel=1e-6)
     assert solved.result["plan"]["cost"]["mean"] == pytest.approx(plan.cost.mean, rel=1e-6)
