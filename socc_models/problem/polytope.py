@@ -37,7 +37,7 @@ class PolytopeControls(CoupledControls):
         matrix = self.low.new_tensor([[1.0] * self.size] * self.equalities + list(map(list, rows)))
         matrix = matrix.view(-1, self.size)
         lengths = matrix.norm(dim=1).clamp(min=1e-300)
-        self.rows = matrix / lengths[:, None]
+        self.rows: Tensor = matrix / lengths[:, None]
         self.bounds = self.low.new_tensor([total] * self.equalities + list(bounds)) / lengths
         self.signed = torch.arange(len(matrix), device=device) >= self.equalities
         self.range = float((self.high - self.low).max()) or 1.0
