@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 
 from socc_models.dynamics.functions import REAL, draw_starts, pick_device
+from socc_models.dynamics.latin_hypercube import draw_rows
 from socc_models.dynamics.samples import SCENARIO_SHARES
 from socc_models.dynamics.system import System
 from socc_models.errors import ProblemError
 from socc_models.problem.limits import CVaR
-from socc_models.problem.noise import Scenarios
+from socc_models.problem.noise import Sampled, Scenarios
 from socc_models.problem.statement import Problem
 
 Function = Callable[[Tensor], Tensor]
 PROBES = 61  # a prime, so unlikely to be the problem's own d, k or m
+RARE_DRAWS = 2**15  # enough to meet an event of one in some thousands
 FEWEST_SCENARIOS, FEWEST_IN_TAIL = 200, 12
 
 
@@ -32,7 +34,8 @@ def check_problem(problem: Problem, device: str | torch.device = "auto") -> None
             raise ProblemError(f"{what} must list {size} different names, got {names!r}")
     date, x, u = probe_points(system)
     if not system.is_diffusion:
-        check_pure(partial(system.probe, "transition", date, x, u))
+        check_sampler(problem)
+        check_pure(system, date, x, u)
         check_scenarios(problem)
     for name in system.dynamics.function_names + system.running_names:
         check_gradient(system.call.labels[name], partial(system.probe, name, date, x), u, u.roll(1, 0))
@@ -41,11 +44,31 @@ def check_problem(problem: Problem, device: str | torch.device = "auto") -> None
         check_gradient(system.call.labels[name], partial(system.call, name), x, moved.roll(1, 0))
 
 
-def check_pure(transition: Callable[[], Tensor]) -> None:
-    """A rare draw may leave the answer as it was, but it still moves the generator that it came from."""
+def check_sampler(problem: Problem) -> None:
+    if not isinstance(problem.noise, Sampled):
+        return
+    first, second = (draw_rows(problem.noise, RARE_DRAWS, None, seed) for seed in (0, 2))
+    if ((first == second).all(0) & (first != first[0]).any(0)).any():
+        raise ProblemError(
+            "the noise's draw returns the same rows every time, so every step would meet the same shocks; "
+            "draw from the generator that it is given, and set no seed inside it"
+        )
+
+
+def check_pure(system: System, date: Tensor, x: Tensor, u: Tensor) -> None:
+    """A rare draw may leave the answers as they were, but it still moves the generator that it came from."""
+    rows = torch.arange(max(RARE_DRAWS // system.visible, PROBES), device=x.device) % len(x)
+    noise = system.dynamics.some_noise(len(x))
+    system.probe("transition", date, x, u, noise)  # so that a wrong shape is reported on few rows
+    transition = partial(system.probe, "transition", date[rows], x[rows], u[rows], noise[rows])
 
     def generators() -> object:
-        return torch.get_rng_state().tolist(), repr(np.random.get_state(legacy=False)), random.getstate()
+        states = torch.get_rng_state(), *([torch.cuda.get_rng_state(x.device)] if x.is_cuda else [])
+        return (
+            [state.tolist() for state in states],
+            repr(np.random.get_state(legacy=False)),
+            random.getstate(),
+        )
 
     before, first = generators(), transition().clone()
     if not torch.allclose(first, transition(), rtol=1e-5, equal_nan=True) or generators() != before:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import random
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,10 +54,24 @@ def draw_starts(problem: Problem, n: int, seed: int) -> Tensor:
     return starts
 
 
+@contextmanager
+def global_seed(seed: int) -> Iterator[None]:
+    """For a sampler that ignores its generator. The caller's own streams go on afterwards."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    np.random.seed([seed % 2**32, seed >> 32])
+    random.seed(seed)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
 def call_sampler(name: str, sampler: Sampler, n: int, seed: int) -> Tensor:
     try:
-        with torch.random.fork_rng(devices=[]):  # for a sampler that ignores its generator
-            torch.default_generator.manual_seed(seed + 1)
+        with global_seed(seed + 1):
             drawn = sampler(n, torch.Generator("cpu").manual_seed(seed))
         return torch.as_tensor(drawn, dtype=torch.float64, device="cpu").detach()
     except Exception as error:

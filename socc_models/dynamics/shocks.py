@@ -112,7 +112,7 @@ class ScenarioShocks(Shocks):
     """Whole paths (r, N, m). A stream takes them in turn, so none comes twice before all have come."""
 
     def __init__(self, table: Tensor) -> None:
-        self.table, self.paths = table, len(table)
+        self.table, self.paths, self.blocks = table, len(table), len(table)
 
     def rows(self, draws: Draws, n: int) -> Tensor:
         rows = self.table.flatten(0, 1)

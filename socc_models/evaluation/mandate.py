@@ -19,6 +19,7 @@ from socc_models.problem.statement import Budgets
 from socc_models.settings import USUAL_PATHS
 from socc_models.solution.calibration import NEGLIGIBLE, ROUNDING, SURE
 from socc_models.solution.plan import Plan
+from socc_models.solution.planning import TooFewScenarios
 from socc_models.solution.queries import MOST_PATHS, stated
 
 MOST_RAISES = 6  # of a budget that nobody asked for
@@ -34,7 +35,10 @@ def choose_plan(trial: Trial, asked: Budgets | None, frontier: list[FrontierPoin
     if not (free := np.isnan(budgets)).any():
         return find_plan(trial, budgets)
     budgets = np.where(free, np.minimum(middle_budgets(trial, frontier), largest), budgets)
-    found = find_plan(trial, budgets)
+    try:
+        found = find_plan(trial, budgets)
+    except TooFewScenarios as refusal:
+        found = find_plan(trial, budgets := np.where(free, np.minimum(refusal.enough, largest), budgets))
     for raised in range(MOST_RAISES):
         if isinstance(found, Plan):
             break
@@ -63,6 +67,12 @@ def find_plan(trial: Trial, budgets: Array) -> Found:
         return trial.solution.plan(trial.start, stated(trial.system, budgets), paths=paths)
     except InfeasibleBudget as refusal:
         return refusal
+
+
+def turned_down(trial: Trial, plan: Plan, limit: int, risk: Estimate) -> InfeasibleBudget:
+    """The budgets that a plan did meet together, where plain simulation put one risk above its own."""
+    name = trial.system.limit_names[limit]
+    return InfeasibleBudget(plan.budgets, plan.budgets | {name: risk.bound(SURE)}, [name])
 
 
 def limit_figures(trial: Trial, points: list[FrontierPoint], found: Found, stands: bool) -> LimitFigures:

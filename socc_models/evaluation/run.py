@@ -21,7 +21,7 @@ from socc_models.evaluation.frontier import (
     value_curve,
 )
 from socc_models.evaluation.gap import estimate_gap
-from socc_models.evaluation.mandate import choose_plan, limit_figures
+from socc_models.evaluation.mandate import choose_plan, limit_figures, turned_down
 from socc_models.evaluation.martingale import check_martingale
 from socc_models.evaluation.outcomes import Figures, Outcomes, simulate, under_scenario
 from socc_models.evaluation.residuals import pde_residuals
@@ -58,6 +58,7 @@ def evaluate(solution: Solution, settings: Settings, progress: Progress | None =
     )
     rejected_risk, runs = None, {"policy": play(trial, plan)} if plan else {}
     if plan and (broken := first_broken(plan, runs["policy"])):
+        found = turned_down(trial, plan, *broken) if trial.system.limits > 1 else found
         plan, (lead, rejected_risk) = None, broken
     trials = [trial.led_by(limit, weights) for limit in range(trial.system.limits)]
     frontiers = [points or simulate_frontier(each) for each in trials]

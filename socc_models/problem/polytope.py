@@ -15,11 +15,15 @@ from torch import Tensor
 from socc_models.errors import ProblemError
 from socc_models.problem.control_sets import BoxControls, CoupledControls
 
-TOLERANCE = 1e-8  # of a row, in units of the widest range
+TOLERANCE = 1e-8  # of a row's reach
 MOST_STEPS = 200
 DAMPING = 1e-7  # where every control is clamped the dual is flat, and Newton's step follows its gradient
 FARTHEST = 1e4  # ranges beyond which a raw control is drawn in first, so that rounding leaves it admissible
 NUDGE = 1e-3  # ranges within which a face counts as touched
+
+
+def or_one(sizes: Tensor) -> Tensor:
+    return sizes.where(sizes > 0, 1)
 
 
 class PolytopeControls(CoupledControls):
@@ -36,11 +40,14 @@ class PolytopeControls(CoupledControls):
         self.low, self.high = torch.tensor([low, high], dtype=torch.float64, device=device)
         matrix = self.low.new_tensor([[1.0] * self.size] * self.equalities + list(map(list, rows)))
         matrix = matrix.view(-1, self.size)
-        lengths = matrix.norm(dim=1).clamp(min=1e-300)
+        lengths = or_one(matrix.norm(dim=1))
         self.rows: Tensor = matrix / lengths[:, None]
         self.bounds = self.low.new_tensor([total] * self.equalities + list(bounds)) / lengths
         self.signed = torch.arange(len(matrix), device=device) >= self.equalities
         self.range = float((self.high - self.low).max()) or 1.0
+        self.sizes = self.low.abs().maximum(self.high.abs())
+        self.reach = or_one(self.rows.abs() @ self.sizes)
+        """How large each row's sum can be. Controls may differ in their units by many orders."""
         self.inside = self._some_point()
         self.home = self.project(torch.zeros_like(self.low)).float()
         lowest, highest = self.corners().aminmax(dim=0)
@@ -50,14 +57,16 @@ class PolytopeControls(CoupledControls):
         """By linear programming, the point that misses the rows least. They give way by its rounding."""
         from scipy.optimize import linprog  # slow to import
 
-        rows = torch.cat([self.rows, -self.rows[: self.equalities]]).cpu().numpy()
-        bounds = torch.cat([self.bounds, -self.bounds[: self.equalities]]).cpu().numpy() / self.range
-        sides = (torch.stack([self.low, self.high], 1) / self.range).tolist()
+        units = or_one(self.sizes)
+        table = torch.column_stack([self.rows * self.sizes, self.bounds]) / self.reach[:, None]
+        both_ways = torch.cat([table, -table[: self.equalities]]).cpu().numpy()
+        rows, bounds = both_ways[:, :-1], both_ways[:, -1]
+        sides = (torch.stack([self.low, self.high], 1) / units[:, None]).tolist()
         misses = np.column_stack([rows, -np.ones(len(rows))])
         found = linprog(np.eye(self.size + 1)[-1], misses, bounds, bounds=[*sides, (0, None)])
         if not found.success or found.fun > 1e-7:
             raise ProblemError(f"the Polytope is empty: {self._contradiction(found.ineqlin.marginals)}")
-        point: Tensor = self.low.new_tensor(self.range * found.x[:-1]).clamp(self.low, self.high)
+        point: Tensor = (units * units.new_tensor(found.x[:-1])).clamp(self.low, self.high)
         self.bounds = (reached := self.rows @ point).maximum(self.bounds).where(self.signed, reached)
         return point
 
@@ -89,7 +98,7 @@ class PolytopeControls(CoupledControls):
             shifted = raw[unsettled] - own @ self.rows
             excess = shifted.clamp(self.low, self.high) @ self.rows.T - self.bounds
             excess = excess * ((own > 0) | (excess > 0) | ~self.signed)
-            open_ = (excess.abs().amax(1) > TOLERANCE * self.range).nonzero()[:, 0]
+            open_ = (excess.abs() > TOLERANCE * self.reach).any(1).nonzero()[:, 0]
             if not len(unsettled := unsettled[open_]):
                 break
             multipliers[unsettled] = self._newton_step(shifted[open_], own[open_], excess[open_])

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from socc_models.dynamics.estimate import Array, Estimate, Estimates, as_array
 from socc_models.dynamics.rollout import accrue, in_chunks, rollout, totals
+from socc_models.dynamics.samples import SCENARIO_SHARES
 from socc_models.dynamics.system import COSTS, REWARD
 from socc_models.solution.answers import Answers
 from socc_models.solution.plan import ROWS_AT_ONCE, FixedPolicy, PlanKey, Streams
@@ -135,18 +137,23 @@ class Meter:
 
         A jump in a cost can be rare even where every path pays something.
         """
-        system, policy = self.answers.system, FixedPolicy(self.answers, key)
-        hidden = sample.rare | self.jumps
+        system, hidden = self.answers.system, sample.rare | self.jumps
         if not hidden.any():
             return np.zeros(system.limits)
+        # Stress can only repeat a table's own rows, and its one crash may be among any of its paths.
+        uses = SCENARIO_SHARES if system.dynamics.remembers else ["calibration"]
+        costs = torch.cat([self.stressed_costs(key, use) for use in uses])
+        excess = (costs - costs.amin(0)).nan_to_num(0, 0, 0)
+        return hidden * as_array((excess.square().sum(0) / excess.sum(0)).nan_to_num(0))
+
+    def stressed_costs(self, key: PlanKey, use: str) -> Tensor:
+        system, policy = self.answers.system, FixedPolicy(self.answers, key)
         x = policy.full_state(self.start).repeat(min(STRESS_PATHS, self.most_paths), 1)
-        draws, scale = self.streams("calibration").fork(0, "stress"), x.new_tensor(STRESS)
+        draws, scale = self.streams(use).fork(0, "stress"), x.new_tensor(STRESS)
         running, final = accrue(
             system, rollout(system, policy.control, x, draws, wildness=scale, strict=False)
         )
-        costs = (running + system.terminal(final))[:, COSTS].nan_to_num(math.inf, math.inf, math.inf)
-        excess = (costs - costs.amin(0)).nan_to_num(0, 0, 0)
-        return hidden * as_array((excess.square().sum(0) / excess.sum(0)).nan_to_num(0))
+        return (running + system.terminal(final))[:, COSTS].nan_to_num(math.inf, math.inf, math.inf)
 
     def design(self, key: PlanKey, pilot: Sample, budgets: Array) -> Design:
         """The cheaper estimator, and the paths that bring its error down to what the effort seeks."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 ROWS_AT_ONCE, PATHS_AT_ONCE = 8192, 2048
 Streams = Callable[[str], Draws]
-"""From "calibration" or "test" to a stream of those paths, for the caller to seed."""
+"""From "training", "calibration" or "test" to a stream of those paths, for the caller to seed."""
 
 
 PerLimit = float | Sequence[float]

@@ -21,7 +21,7 @@ from socc_models.dynamics.system import COSTS, REWARD
 from socc_models.errors import InfeasibleBudget, ProblemError, TrainingError
 from socc_models.networks.constant_controls import ConstantSearch
 from socc_models.solution.calibration import NEGLIGIBLE, ROUGHLY, ROUNDING, SURE, Calibration, Family
-from socc_models.solution.measurement import Meter, Sample
+from socc_models.solution.measurement import HITS, HOPELESS, Meter, Sample
 from socc_models.solution.plan import FixedPolicy, Plan, PlanKey, packed
 from socc_models.solution.queries import stated
 from socc_models.solution.threshold_search import search_thresholds
@@ -47,15 +47,23 @@ def make_plan(meter: Meter, budgets: Array) -> Plan:
     raise refusal(candidates, network)
 
 
+class TooFewScenarios(ProblemError):
+    """`enough` holds budgets that the table could show to be met."""
+
+    enough: Array
+
+
 def check_enough_scenarios(network: Calibration) -> None:
-    system = network.meter.answers.system
-    if network.design.unverifiable and system.dynamics.remembers:
-        limit = network.design.unverifiable[0]
-        raise ProblemError(
-            f"the {network.design.paths:,} scenarios that are kept for calibration are too few to show that "
+    system, design = network.meter.answers.system, network.design
+    if design.unverifiable and system.dynamics.remembers:
+        limit = design.unverifiable[0]
+        error = TooFewScenarios(
+            f"the {design.paths:,} scenarios that are kept for calibration are too few to show that "
             f"{system.limit_names[limit]} is as low as {network.budgets[limit]:g}: that would be fewer than "
             "five events among them. Give more paths, or a larger budget"
         )
+        error.enough = network.budgets + HITS / HOPELESS * np.asarray(design.events) / design.paths
+        raise error
 
 
 def refusal(candidates: list[Calibration], network: Calibration) -> InfeasibleBudget:
@@ -105,7 +113,8 @@ def constant_family(meter: Meter, network: Calibration) -> Family | None:
     # A constant that earns more within the budgets also has the greater objective J, at any alpha.
     weights = answers.scales.relative(policy.weights).double()
     lead = ((search.hold(tried, SCREENING_PATHS) - own) @ weights).nan_to_num(-math.inf, -math.inf)
-    hope = lead.mean(1) + SURE * lead.std(1).nan_to_num(0) / math.sqrt(SCREENING_PATHS)
+    distinct = min(SCREENING_PATHS, search.draws.shocks.paths)
+    hope = lead.mean(1) + SURE * lead.std(1).nan_to_num(0) / math.sqrt(distinct)
     wasteful = network.leaves_room.all() or (network.leaves_room & (network.place > network.lowest)).any()
     if network.meets_budgets and not wasteful and hope.max() < -CLOSE:
         return None

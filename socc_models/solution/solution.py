@@ -178,7 +178,7 @@ class Solution:
         return solution
 
     def draws(self, use: str) -> Draws:
-        """A stream of the "calibration" or "test" paths, for the caller to fork."""
+        """A stream of the "training", "calibration" or "test" paths, for the caller to fork."""
         if use not in self._streams:
             self._samples = self._samples or self.system.samples(self.samples_seed)
             self._streams[use] = self.system.draws(getattr(self._samples, use))

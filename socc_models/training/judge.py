@@ -68,7 +68,8 @@ class Judge:
                 self._scores[size] = self.score(self.best, size)
         except TrainingError:  # on paths that it had not met before
             return Estimate(math.inf, 0.0)
-        return Estimate.of(score - self._scores[size])
+        blocks = self.job.draws.part(held_out=True).shocks.blocks  # of paths; a score is a pair of them
+        return Estimate.of(score - self._scores[size], blocks // math.gcd(blocks, 2))
 
     def offer(self, network: Network, benefit_of_doubt: bool = False) -> tuple[bool, Estimate]:
         """Keep the network if it is surely better or, with the benefit of the doubt, not surely worse."""

@@ -171,7 +171,7 @@ def lead_over_constants(
     weights = network.scales.relative(judged_at).double()
     leads = (own - search.hold(network.constants, COMPARED_PATHS)) @ weights
     best = leads.mean(1).nan_to_num(torch.inf).argmin()
-    return Estimate.of(leads[best]), network.constants[best]
+    return Estimate.of(leads[best], paths.shocks.blocks), network.constants[best]
 
 
 def behind_constants(job: Job, network: Network) -> tuple[float, Tensor]:

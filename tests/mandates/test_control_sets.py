@@ -103,3 +103,8 @@ def test_a_saver_who_must_choose_finds_the_optimum_of_the_scenario_tree():
         best(55.0, 3), abs=0.05
     )
     assert {tuple(u) for u in plans[0].simulate(64).controls.flatten(0, 1).tolist()} <= {(1, 0), (0, 1)}
+
+
+def test_a_row_on_small_controls_holds_beside_a_huge_control():
+    controls = Polytope([0, 0, 0], [1, 1, 1e6], [[1, 1, 0]], [1]).on(CPU)
+    assert controls.project(torch.tensor([[0.506, 0.506, 5]]))[0].tolist() == pytest.approx([0.5, 0.5, 5])

@@ -6,6 +6,7 @@ import torch
 from mandate_cases import BRIEF, crashes, walk
 
 from socc_models import Box, Empirical, Normal, ProblemError, Sampled, Scenarios, Solution, solve
+from socc_models.dynamics.checks import check_problem
 from socc_models.dynamics.latin_hypercube import draw_in_blocks
 from socc_models.dynamics.rollout import record
 from socc_models.dynamics.system import System
@@ -83,6 +84,27 @@ def test_a_plan_uses_the_trend_and_its_error_counts_only_the_paths_that_exist(tr
 def test_scenarios_cannot_show_a_rarer_event_than_they_could_hold(trending):
     with pytest.raises(ProblemError, match=r"too few to show that loss is as low as 0\.0001"):
         trending.plan([0.0, 0.0], {"loss": 1e-4})
+
+
+def test_a_crash_that_calibration_never_meets_is_not_taken_for_impossible():
+    paths = np.full((200, 4), 0.1)
+    paths[np.random.default_rng(0).permutation(200)[:2], 1] = -5.0  # both fall among the training paths
+    problem = walk(Scenarios(paths), controls=Box(1.0, 1.0), limits={"ruin": lambda x: x[:, 0] < 0})
+    solution = solve(problem, settings={"iterations": 2, "scouting": 2, "batch": 32, "samples.seed": 0})
+    assert solution.draws("calibration").shocks.table.min() > 0
+    with pytest.raises(ProblemError, match="too few"):
+        solution.plan([0.0], {"ruin": 0.001})
+    found = evaluate(solution, stage_settings(overrides={"paths": 64})["evaluation"])
+    assert found.budget >= 5 / 60  # one that nobody asked for rises to what the paths can show
+
+
+def test_a_sampler_on_numpys_global_generator_follows_the_seed_and_leaves_that_generator_alone():
+    problem, before = walk(Sampled(lambda n, _: np.random.standard_t(4, n))), np.random.get_state()[1].copy()
+    check_problem(problem)
+    first, again = (System(problem, torch.device("cpu")).samples(0) for _ in range(2))
+    assert (first.test.increments == again.test.increments).all()
+    assert (first.test.increments != first.training.increments).any()
+    assert (np.random.get_state()[1] == before).all()
 
 
 def test_an_evaluation_leaves_out_what_scenarios_cannot_give(trending):

@@ -1,6 +1,7 @@
 """A problem that is stated wrongly gets one clear line, before any training."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from mandate_cases import walk
@@ -19,7 +20,7 @@ from socc_models import (
     solve,
 )
 
-ONE = Normal(1)
+ONE, PRIVATE = Normal(1), np.random.default_rng(0)
 FAULTS = {
     r"holds nan at \[1, 0\]": lambda: Empirical([[0.1], [np.nan]]),
     "rows of equal length": lambda: Empirical([[0.1, 0.2], [0.3]]),
@@ -39,6 +40,12 @@ FAULTS = {
     "draws random numbers": lambda: walk(
         ONE, transition=lambda t, x, u, z: x + u + (np.random.rand() < 1e-9)
     ),
+    "transition draws random": lambda: walk(
+        ONE, transition=lambda t, x, u, z: x + u + torch.from_numpy(PRIVATE.random(x.shape) < 0.002)
+    ),
+    "the same rows every time": lambda: walk(Sampled(lambda n, _: np.random.default_rng(0).random(n))),
+    "meets row 0;": lambda: Polytope([0.55, 0.55, 0], [1, 1, 1e6], [[1, 1, 0]], [1]),
+    "low and high meets row 0;": lambda: Polytope([0, 0], [1, 1], [[0, 0]], [-0.1]),
     "got drift and transition and noise": lambda: walk(ONE, drift=lambda t, x, u: u),
     "empty: no control between low and high meets the total;": lambda: Polytope([0, 0], [0.4, 0.4], total=1),
     "meets row 0 and row 2;": lambda: Polytope([0, 0], [1, 1], [[1, 0], [0, 1], [-1, 0]], [0.2, 1, -0.3]),
@@ -59,6 +66,12 @@ def test_a_fault_is_named(words):
     with pytest.raises(ProblemError, match=words) as refusal:
         solve(FAULTS[words]())
     assert "\n" not in str(refusal.value)
+
+
+def test_vectors_may_be_series_or_reversed_arrays():
+    caps = pd.Series([0.4, 0.7], index=["A", "B"])
+    assert Polytope(0 * caps, caps, total=1).high == (0.4, 0.7)
+    assert Empirical([1, 2], np.array([0.25, 0.75])[::-1]).weights.tolist() == [0.75, 0.25]
 
 
 def test_the_pde_loss_is_for_diffusions():
