@@ -39,11 +39,11 @@ class Answers:
         critic, alone = partial(self.networks["boundary"].critic, self.system, date, x), self.scales.alone
         return torch.stack([critic(mix)[..., COSTS][..., limit] for limit, mix in enumerate(alone)], -1)
 
-    def edge(self, date: Tensor, x: Tensor, mix: Tensor) -> Tensor:
-        """(B, w) at a mix of the limits, (n, 1 + K); never NaN."""
+    def edge(self, date: Tensor, x: Tensor, mix: Tensor, needed: slice = slice(None)) -> Tensor:
+        """(B, w) at a mix of the limits, (n, 1 + K). The columns that are `needed` are never NaN."""
         ask = partial(edge, self.system, self.networks["boundary"], self.networks["boundary_value"])
         ends = in_chunks(ask, date, x, mix.expand(len(x), -1))
-        if ends.isnan().any():
+        if ends[:, needed].isnan().any():
             self.system.blame(date, x)
         return ends
 
@@ -85,7 +85,7 @@ class Answers:
             passed = ((budget - costs[:-1]) / costs.diff(dim=0)).nan_to_num(0).clamp(0, 1)
             return self.scales.alpha(1 - passed.mean((0, 2)), alone)
 
-        return in_chunks(invert, x, budget.to(REAL), self.edge(date, x, alone)[:, COSTS], size=256)
+        return in_chunks(invert, x, budget.to(REAL), self.edge(date, x, alone, COSTS)[:, COSTS], size=256)
 
     def _ascend(self, date: Tensor, x: Tensor, budget: Tensor) -> Tensor:
         """Dual ascent: the weight on a limit rises while it is overspent, and falls while it has room.

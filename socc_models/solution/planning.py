@@ -85,7 +85,7 @@ def calibrate_network(meter: Meter, budgets: Array) -> Calibration:
     date, p = start.new_zeros(1), start.new_tensor(budgets[None]).double()
     x = answers.best_start(date, start, p)
     alpha = answers.alpha(date, x, p)
-    if system.limits > 1 and system.thresholds and network.threshold_rule is None:
+    if system.thresholds and network.threshold_rule is None:
         x, alpha = search_thresholds(meter, x, p)
 
     def family(place: Array) -> PlanKey:

@@ -77,8 +77,8 @@ class Solution:
     @torch.no_grad()
     def boundary(self, t: float, x: Numbers) -> Tensor:
         """Step 2: w, the least budget that can be met, (n,); with named limits (n, K), each taken alone."""
-        each = enumerate(self.system.limit_names)
-        least = [self.answers.edge(*self._cheapest(t, x, name))[:, COSTS][:, limit] for limit, name in each]
+        edges = (self.answers.edge(*self._cheapest(t, x, name), COSTS) for name in self.system.limit_names)
+        least = [ends[:, COSTS][:, limit] for limit, ends in enumerate(edges)]
         return per_limit(self.system, torch.stack(least, 1))
 
     @torch.no_grad()

@@ -1,7 +1,7 @@
-"""Choosing a plan's thresholds by simulation, where there are several limits.
+"""Choosing a plan's thresholds by simulation.
 
 Once a CVaR's threshold is fixed, alpha has little hold on its cost, so a poor threshold cannot be made good
-afterwards. The critic has to cover every mix of the limits, and is too coarse to choose one alone.
+afterwards. The critic's own choice can cost a few percent of the span, most of all with several limits.
 """
 
 from __future__ import annotations
@@ -50,8 +50,8 @@ def search_thresholds(meter: Meter, x: Tensor, budgets: Tensor) -> tuple[Tensor,
     moves = torch.nn.functional.pad(answers.scales.threshold_range.diff(dim=0)[0].diag(), (system.visible, 0))
     for stride in STRIDES:
         for move, limit in zip(stride * moves, system.owners, strict=True):
-            if best.alpha[0, limit] < NEAR:  # a slack limit's threshold earns nothing
-                continue
+            if best.alpha[0, limit] < answers.scales.floor[limit] + NEAR:
+                continue  # a slack limit's threshold earns nothing
             for side in (1, -1):
                 before = best
                 for _ in range(MOST_MOVES):
