@@ -56,7 +56,8 @@ def cuda_graph(generator: torch.Generator, run: Run) -> Run:
     """A Capture, as torch's notes on CUDA semantics lay out. The warm-up runs are real training steps."""
     with torch.cuda.device(generator.device):
         graph, main, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
-        graph.register_generator_state(generator)
+        if torch.__version__ < "2.14":  # as in CUDA images; later ones register it themselves
+            graph.register_generator_state(generator)
         side.wait_stream(main)
         with torch.cuda.stream(side):
             for _ in range(WARM_UP):
