@@ -1,5 +1,6 @@
 """Freeing what nothing needs: dead runs, the solves that the user names, and files that no run refers to."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,10 @@ from socc.tasks.files import PARTIAL, require_format
 from socc.tasks.records import Query, Record
 from socc.tasks.store import SAMPLES, SOLVES, Store
 from socc.tasks.store.registry import registered
+
+# As `Store.path` and `atomically` name them. Any other file in that folder is the user's.
+SAMPLES_FILE = r"(training|calibration|test)-[0-9a-f]{16}\.parquet"
+UNFINISHED_FILE = SAMPLES_FILE + r"\.[0-9a-f]{8}" + re.escape(PARTIAL)
 
 
 class Kept(NamedTuple):
@@ -85,11 +90,11 @@ def find_litter(store: Store, named: Sequence[str] = ()) -> Litter:
         if run.run_id in needs
         or (run.run_id not in unwanted and (not run.deleted or store.folder(run.run_id).exists()))
     ]
-    unused = _samples(store, going) if named else set((store.data / SAMPLES).glob("*.parquet"))
+    unused = _samples(store, going) if named else _written(store, SAMPLES_FILE)
     files = [path for path in unused - _samples(store, staying) if _older(path, looked)]
     if not named:  # what was begun since a run that is still going began may be that run's
         settled = min([looked, *(run.started / 1000 for run in staying if store.alive(run) is not False)])
-        files += [path for path in (store.data / SAMPLES).glob(f"*{PARTIAL}") if _older(path, settled)]
+        files += [path for path in _written(store, UNFINISHED_FILE) if _older(path, settled)]
     going = [run for run in going if not run.deleted or store.folder(run.run_id).exists()]
     return Litter(going, sorted(files), kept, named, looked)
 
@@ -187,6 +192,10 @@ class _Family:
 def _samples(store: Store, runs: Iterable[Record]) -> set[Path]:
     with_samples = (run for run in runs if SAMPLES in run.tags.get(tag.FILES, ""))
     return {store.path(run, name) for run in with_samples for name in run.files if name.startswith(SAMPLES)}
+
+
+def _written(store: Store, pattern: str) -> set[Path]:
+    return {path for path in (store.data / SAMPLES).glob("*") if re.fullmatch(pattern, path.name)}
 
 
 def _older(path: Path, moment: float) -> bool:

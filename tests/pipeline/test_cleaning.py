@@ -1,5 +1,7 @@
 """`socc clean` frees what nothing needs, and nothing else."""
 
+import json
+import os
 import shutil
 import signal
 import sqlite3
@@ -15,8 +17,11 @@ from socc.flows.solve import solve
 from socc.tasks import housekeeping, tables
 from socc.tasks.advice import load_policy
 from socc.tasks.errors import BadInput, ServiceError
-from socc.tasks.local_store import open_store
+from socc.tasks.files import atomically
+from socc.tasks.local_store import LocalStore, open_store
+from socc.tasks.records import FILES, Record
 from socc.tasks.request import Request
+from socc.tasks.results import SETS
 from socc.tasks.store import private_tables
 
 ELSEWHERE = ["unshare", "-rpf", "--mount-proc"]  # the same host name, and other process IDs
@@ -136,10 +141,27 @@ def test_a_run_is_dead_only_when_its_process_is_even_from_another_pid_namespace(
     process.kill()
     finish(process, -signal.SIGKILL)
     assert copy.json("runs", through=through)["runs"][0]["status"] == "KILLED"
-    (stray := copy.folder / "data/samples/test-0123.parquet").touch()
+    (stray := copy.folder / "data/samples/test-0123456789abcdef.parquet").touch()
     assert clean(store) == running and len(running) == 2
     assert not stray.exists() and not any(copy.artifacts(run_id).exists() for run_id in running)
     assert_usable(store, copy.run_id)
+
+
+def test_only_files_that_socc_wrote_are_litter(tmp_path, monkeypatch):
+    store = LocalStore(tmp_path / "mlruns/mlflow.db", tmp_path)
+    monkeypatch.setattr(store, "select", lambda query: [])
+    tags = {FILES: json.dumps(dict.fromkeys(SETS.values(), "0f" * 32))}
+    gone = Record("1", "samples", "0", "FINISHED", True, 0, tags, {})
+    ours = [store.path(gone, name) for name in gone.files]
+    with atomically(ours[0]) as unfinished:
+        unfinished.touch()
+    names = ["my_prices.parquet", "test-2024.parquet", f"prices-{'0' * 16}.parquet", "download.partial"]
+    theirs = [unfinished.with_name(name) for name in names]
+    for path in (*ours, unfinished, *theirs):
+        path.touch()
+        os.utime(path, (0, 0))
+    clean(store)
+    assert set(unfinished.parent.iterdir()) == set(theirs)
 
 
 def test_a_run_from_another_machine_is_freed_only_by_force(copy, store):
