@@ -64,7 +64,8 @@ class Links:
 
         def is_unchanged(problem: Any, part: Mapping[str, Any]) -> bool:
             found = Examples(points, part["field"]).answers(reduce(_inside, part["place"], problem))
-            return agree(found, [name and [self.constants[name]] for name in part["answers"]])
+            values = [answer and answer[:1] for answer in found]  # a link keeps no gradients
+            return agree(values, [name and [self.constants[name]] for name in part["answers"]])
 
         if _digest(program["read"]) == program["digest"]:
             with running(Path(program["file"])) as importer:
