@@ -5,6 +5,7 @@ import re
 from urllib.parse import unquote
 
 from socc.tasks.errors import BadInput
+from socc.tasks.masking import is_secret_name
 
 VARIABLE = "MLFLOW_TRACKING_URI"
 HTTP = re.compile(r"\s*https?:", re.I)
@@ -14,7 +15,7 @@ LOGIN = re.compile(
     r"(?P<scheme>\s*[\w+.-]+:/+|)(?P<user>[^:/]*)(?::(?!//)(?P<password>.*))?@",
     re.I | re.S,
 )
-SECRET_OPTION = re.compile(r"(?<=[?&])[^=&]*(?:pass|pwd|secret|token|odbc_connect)[^=&]*=[^&]*&?", re.I)
+OPTION = re.compile(r"(?<=[?&])(?P<name>[^=&]*)=[^&]*&?")
 
 
 def without_credentials(uri: str) -> str:
@@ -22,7 +23,7 @@ def without_credentials(uri: str) -> str:
     if login := LOGIN.match(uri):
         user = f"{login['user']}@" if login["user"] and not HTTP.match(uri) else ""
         uri = login["scheme"] + user + uri[login.end() :]
-    return SECRET_OPTION.sub("", uri).rstrip("?&")
+    return OPTION.sub(lambda option: "" if is_secret_name(option["name"]) else option[0], uri).rstrip("?&")
 
 
 def check_login(uri: str) -> None:

@@ -30,10 +30,14 @@ class Denied(ServiceError):
     """The tracking server does not let this user do that."""
 
 
+def is_own(error: BaseException) -> bool:
+    return type(error).__module__.startswith(("socc.", "socc_models."))
+
+
 def one_line(error: BaseException) -> str:
     """What went wrong, for a user. Libraries wrap the disk's and the database's own words in pages more."""
-    if type(error).__module__.startswith(("socc.", "socc_models.")):
-        return " ".join(str(error).split())
+    if is_own(error):
+        return " ".join(masked(str(error)).split())
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, OSError) and cause.errno in STORAGE_FAULTS:
@@ -42,9 +46,9 @@ def one_line(error: BaseException) -> str:
         if isinstance(cause, sqlite3.Error):
             return f"cannot write to the tracking database: {cause}; {STORAGE_ADVICE}"
         if isinstance(cause, ConnectionError):
-            return (
+            return masked(
                 f"lost the connection to the tracking or Prefect server ({cause}); run again when it is back"
             )
         cause = cause.__cause__ or cause.__context__
-    first = masked(str(error), ()).strip().partition("\n")[0]
+    first = masked(str(error)).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first[:400]} (SOCC_DEBUG=1 shows the traceback)"

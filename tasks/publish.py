@@ -18,6 +18,7 @@ from socc.tasks.lineage import log_samples
 from socc.tasks.policy import Mandate, PublishedPolicy
 from socc.tasks.request import EVALUATION, Request
 from socc.tasks.results import REPORT, SETS
+from socc.tasks.sources import masking_errors
 from socc.tasks.store import Store
 from socc.tasks.summaries import SUMMARY, as_tag
 from socc_models import Solution
@@ -28,6 +29,7 @@ from socc_models.solution.solution import NETWORKS
 MODEL = "policy"
 
 
+@masking_errors()
 def publish(store: Store, run_id: str) -> dict[str, Any]:
     """Complete a solve whose seven stages are done. Returns the evaluation's summary."""
     solve = store.get(run_id)

@@ -5,12 +5,11 @@ They run from their text, with no bytecode cache and afresh each time, so that a
 
 from __future__ import annotations
 
-import os
 import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -20,6 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypedDict
 
+from socc.tasks.errors import is_own
 from socc.tasks.masking import masked
 from socc_models import ProblemError
 
@@ -44,7 +44,7 @@ class Importer(MetaPathFinder, Loader):
 
     def __init__(self, sources: dict[str, Source]) -> None:
         self.sources, self.capturing = sources, False
-        self.namespaces: list[dict[str, object]] = []
+        self.program_namespaces: list[dict[str, object]] = []  # where `masked` seeks secrets
         for earlier in _importers():
             sys.meta_path.remove(earlier)
             for name in earlier.sources:
@@ -65,7 +65,7 @@ class Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         source = self.sources[module.__name__]
-        self.namespaces.append(vars(module))
+        self.program_namespaces.append(vars(module))
         exec(
             compile(source["text"], source["file"] or module.__name__, "exec", dont_inherit=True),
             vars(module),
@@ -95,16 +95,35 @@ def running(file: Path) -> Iterator[Importer]:
     search_path, importer.capturing = sys.path.copy(), True
     sys.path.insert(0, str(file.parent))
     try:
-        yield importer
-    except ProblemError as error:  # Prefect logs the message, and the source lines of any cause
-        raise ProblemError(without_secrets(str(error))) from None
+        with masking_errors():
+            yield importer
     finally:
         sys.path[:], importer.capturing = search_path, False
 
 
-def without_secrets(text: str) -> str:
-    """Those of the environment, and of the program that ran last."""
-    return masked(text, [os.environ, *(names for importer in _importers() for names in importer.namespaces)])
+@contextmanager
+def masking_errors() -> Iterator[None]:
+    """Round calls of the user's code. Prefect logs an error with its causes and their source lines."""
+    try:
+        yield
+    except ProblemError as error:
+        raise ProblemError(masked(str(error), _variables(error))) from None
+    except Exception as error:
+        variables, logged = list(_variables(error)), "".join(traceback.format_exception(error))
+        if is_own(error) or masked(logged, variables) == logged:
+            raise
+        raise RuntimeError(masked(f"{type(error).__name__}: {error}", variables)) from None
+
+
+def _variables(error: BaseException | None) -> Iterator[Mapping[str, object]]:
+    """Those of the user's functions that the error and its causes passed through."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if not _any_installed([frame.f_code.co_filename]):
+                yield from (frame.f_locals, frame.f_globals)
+        error = error.__cause__ or error.__context__
 
 
 def source_text(file: str) -> str:

@@ -18,6 +18,7 @@ from socc.tasks.progress import watcher
 from socc.tasks.records import Query, Record
 from socc.tasks.request import EVALUATION, Request
 from socc.tasks.results import read_result, write_result
+from socc.tasks.sources import masking_errors
 from socc.tasks.store import Store
 from socc.tasks.store.connection import patiently
 from socc_models.dynamics.functions import pick_device
@@ -78,7 +79,8 @@ def _run(
     tags |= {tag.FORCED: "true"} if name == request.only else {}
     params = {"problem": request.definition.name, "device": pick_device(device)} | settings
     params |= {f"upstream.{key}": run_id for key, run_id in upstream.items()}
-    with store.failing(store.start(name, "stage", tags, params)) as run_id, scratch() as folder:
+    run_id = store.start(name, "stage", tags, params)
+    with store.failing(run_id), masking_errors(), scratch() as folder:
         runs = {key: store.get(upstream_id, f"the stage {key}") for key, upstream_id in upstream.items()}
         inputs = {key: read_result(store, key, run, device) for key, run in runs.items()}
         if "samples" in runs:

@@ -20,8 +20,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from socc.tasks.masking import masked
 from socc.tasks.reads import watching
-from socc.tasks.sources import MAIN, is_installed, source_text, without_secrets
+from socc.tasks.sources import MAIN, is_installed, source_text
 from socc.tasks.stored_problem.constants import Constants, keep
 from socc.tasks.stored_problem.examples import Examples, Function, agree
 from socc.tasks.stored_problem.excerpt import LITERAL, Excerpt
@@ -60,7 +61,7 @@ def extract(function: Function, examples: Examples, constants: Constants) -> dic
         return None
     withheld = _spare([text for text in walk.texts if text not in walk.plain], set(), works)
     needed = "\n".join(text for text in walk.texts if text not in withheld)
-    if without_secrets(needed) != needed:
+    if masked(needed) != needed:
         return None
     constants |= walk.constants
     return without(withheld)

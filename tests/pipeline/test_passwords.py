@@ -34,6 +34,7 @@ def own_environment():
         ("me:pass@host:5000", "me@host:5000"),
         ("postgresql+psycopg2://me:12/pass@host/db", "postgresql+psycopg2://me@host/db"),
         ("postgresql://me@host:5432/db?password=pass&sslmode=x", "postgresql://me@host:5432/db?sslmode=x"),
+        ("https://host/?api_key=pass&view=1&pwd=pass", "https://host/?view=1"),
         ("mssql+pyodbc:///?odbc_connect=PWD%3Dpass", "mssql+pyodbc:///"),
         *((uri, uri) for uri in ("http://hub:80/user/me@corp.example/", "sqlite:////a@b/c.db", "databricks")),
     ],
