@@ -5,14 +5,12 @@ any other model, and importing it changes nothing in its host.
 """
 
 import re
-import sys
-from collections.abc import Iterable
-from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from pathlib import Path
 
 import socc_models
 from socc.tasks.definition import Definition
 from socc.tasks.files import digest_of
+from socc.tasks.libraries import third_party, versions
 
 TASKS, SOLVER = Path(__file__).parent, Path(socc_models.__file__).parent
 ENTRY = "policy"
@@ -33,21 +31,11 @@ def write_code(folder: Path) -> str:
 
 def requirements(definition: Definition) -> list[str]:
     """A problem's own libraries count only where it is stored as code; a graph needs none of them."""
-    ours = _libraries(found[0] or found[2] for text in _texts().values() for found in IMPORT.findall(text))
+    ours = [found[0] or found[2] for text in _texts().values() for found in IMPORT.findall(text)]
     code = [definition.program, *definition.functions("excerpt").values()]
-    theirs = _libraries(name for part in code for name in part.get("libraries", ()))
-    names = {"mlflow", *(["socc"] if definition.program else [])}
-    for module in ours | theirs:
-        try:
-            version(module)
-            names.add(module)
-        except PackageNotFoundError:  # the search takes a second
-            names |= set(packages_distributions().get(module, ()))
-    return [f"{name}=={version(name).partition('+')[0]}" for name in sorted(names)]
-
-
-def _libraries(modules: Iterable[str]) -> set[str]:
-    return {name.partition(".")[0] for name in modules} - {*sys.stdlib_module_names, "socc", "socc_models"}
+    theirs = [name for part in code for name in part.get("libraries", ())]
+    modules = {"mlflow", *(["socc"] if definition.program else [])} | third_party(ours + theirs)
+    return [f"{name}=={version}" for name, version in versions(modules).items()]
 
 
 def _texts() -> dict[str, str]:

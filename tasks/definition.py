@@ -17,7 +17,7 @@ from safetensors.torch import load, save
 from socc.tasks import released_python
 from socc.tasks.errors import BadInput
 from socc.tasks.files import digest, digest_of, require_format
-from socc.tasks.reads import Reads, watching
+from socc.tasks.reads import TABLES, Reads, watching
 from socc.tasks.sources import Source, running
 from socc.tasks.stored_problem import reading
 from socc.tasks.stored_problem.constants import Constants
@@ -30,8 +30,6 @@ FORMAT_VERSION = 2
 CONSTANTS = "constants.safetensors"
 CPU = torch.device("cpu")
 ONLY_EVALUATED = ("name", "start", "budget", "state_names", "control_names", "scenarios")
-# Not JSON, TOML or plain text: those may hold a password, which could be guessed from the file's digest.
-TABLES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".xlsx", ".xls", ".h5", ".pt")
 
 _built: dict[str, Problem] = {}  # the last one only, since the importer serves one program at a time
 _building = Lock()
@@ -172,6 +170,7 @@ def _of_python(
 
     writer = Writer(System(problem, CPU))
     form = writer.value(problem)
+    # Not JSON, TOML or plain text: those may hold a password, which could be guessed from the file's digest.
     tables = [file for file in reads.files if set(map(str.lower, file.suffixes[-2:])) & set(TABLES)]
     definition = Definition(name, form=form, constants=writer.constants, data=_digests(tables))
     if writer.linker.parts:

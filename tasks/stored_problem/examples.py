@@ -44,11 +44,14 @@ class Call(NamedTuple):
     reach: float = 0.0
     """How far the states are moved from the starts, in units of their size."""
     gradients: bool = False
+    time: float | None = None
+    """That of every row, as in a simulation."""
 
 
 # F and G are often flat round the starts, and a branch may need every row to be on one side.
 CHECKS = [Call(61, 1, gradients=True), Call(257, 2), Call(2, 3), Call(61, 4, 2.0, gradients=True)]
 CHECKS += [Call(1, seed, reach) for seed, reach in enumerate([0.0, 0.0, 0.5, 0.5, 2.0, 2.0, 20.0, 20.0])]
+VALUE_CHECKS = [call for call in CHECKS if not call.gradients]
 MOST_ROWS, MOST_NUMBERS = 2**14, 2**22
 
 
@@ -61,11 +64,13 @@ def example_points(system: System) -> dict[str, Tensor]:
 class Examples:
     """The arguments of one field's function."""
 
-    def __init__(self, points: Mapping[str, Tensor], field: str) -> None:
+    def __init__(self, points: Mapping[str, Tensor], field: str, times: Sequence[float] = ()) -> None:
         self.points, self.field, self.names = points, field, ARGUMENTS[field].split()
         widest = max(rows[0].numel() for rows in points.values())
         self.large = [Call(min(MOST_ROWS, MOST_NUMBERS // widest**2), 5)]
         """For a branch on the number of rows, which no trace shows."""
+        self.each_date = [Call(2, seed, time=time) for seed, time in enumerate(times) if "t" in self.names]
+        """For a branch on the date."""
 
     def arguments(self, call: Call) -> list[Any]:
         generator = torch.Generator().manual_seed(call.seed)
@@ -73,6 +78,8 @@ class Examples:
         for name, points in sorted(self.points.items()):
             found[name] = points[torch.randperm(call.rows + len(points), generator=generator) % len(points)]
             found[name] = found[name][: call.rows].clone()
+        if call.time is not None:
+            found["t"].fill_(call.time)
         size = self.points["x"].abs().amax(0)
         shares = 2 * torch.rand(found["x"].shape, generator=generator, dtype=size.dtype) - 1
         found["x"] += call.reach * shares * size.where(size > 0, 1)
@@ -115,6 +122,22 @@ def agree(found: Answers, expected: Answers) -> bool:
 def _close(found: Tensor, expected: Tensor) -> bool:
     typical = float(expected.nan_to_num(0, 0, 0).abs().mean())
     return found.shape == expected.shape and found.allclose(expected, 1e-5, 1e-6 * typical, equal_nan=True)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """The rounding of a sum depends on how many threads share it."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def in_single_precision(answers: Answers) -> list[Tensor | None]:
+    """The values, less the last digits, which NumPy's threads change from one process to the next."""
+    return [answer[0].float() if answer else None for answer in answers]
 
 
 @contextmanager

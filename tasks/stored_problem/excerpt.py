@@ -12,7 +12,9 @@ from typing import Any, NoReturn
 
 import torch
 
+from socc.tasks.reads import watching
 from socc.tasks.stored_problem.constants import Constants
+from socc.tasks.stored_problem.examples import VALUE_CHECKS, Examples, agree, in_single_precision
 from socc_models import Problem, ProblemError
 
 LITERAL = "__text_{}__"
@@ -53,10 +55,39 @@ class Excerpt:
 
     @cached_property
     def _function(self) -> Any:
-        return Builder(self._stored, self._constants).value(self._stored["function"])
+        if trial := self._stored.get("trial"):
+            self._repeat(trial)
+        return self._built()
+
+    def _built(self) -> Any:
+        builder = Builder(self._stored, self._constants)
+        for module in self._stored.get("submodules", ()):
+            builder.value({"import": module, "name": ""})
+        return builder.value(self._stored["function"])
+
+    def _repeat(self, trial: Mapping[str, Any]) -> None:
+        """A library's own settings are not stored, and may be others in this process."""
+        points = {name: self._constants[rows] for name, rows in trial["points"].items()}
+        values = in_single_precision(Examples(points, trial["field"]).answers(self._built(), VALUE_CHECKS))
+        found = [None if value is None else [value] for value in values]
+        if not agree(found, [name and [self._constants[name]] for name in trial["values"]]):
+            used = ", ".join(f"{name} {version}" for name, version in self._stored["versions"].items())
+            raise ProblemError(
+                f"it answers differently than when it was stored, with {used or 'its libraries'}; install "
+                "those versions, or pass a library's settings to it as arguments and solve again"
+            )
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._function(*arguments)
+        function = self._function
+        with watching(while_importing=False) as reads:
+            answer = function(*arguments)
+        if reads.files or reads.connected:
+            vars(self).pop("_function", None)  # it may have kept what it read
+            raise ProblemError(
+                f"it read {min(reads.files, default='from a connection')}, which no trial call did, so the "
+                "run does not hold that data; read it at the top of the problem file, and solve again"
+            )
+        return answer
 
 
 class Builder:

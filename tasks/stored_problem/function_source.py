@@ -5,17 +5,21 @@ from __future__ import annotations
 import ast
 import copy
 import dis
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, LazyImportType, ModuleType
 from typing import Any
+
+from socc.tasks.masking import is_secret_name
 
 Definition = ast.FunctionDef | ast.Lambda
 _parsed = lru_cache(32)(ast.parse)
 
 
 def definition_of(code: CodeType, file_text: str) -> Definition | None:
-    """Less its decorators, annotations and defaults, which were evaluated when the file ran."""
+    """Less its decorators, types and defaults, which were evaluated when the file ran."""
     spans = [
         ((line, column), (last_line, last_column))
         for line, last_line, column, last_column in code.co_positions()
@@ -36,7 +40,7 @@ def definition_of(code: CodeType, file_text: str) -> Definition | None:
     if found is None:
         return None
     found = copy.deepcopy(found)
-    found.decorator_list, found.args.defaults = [], []
+    found.decorator_list, found.type_params, found.args.defaults = [], [], []
     found.args.kw_defaults = [None] * len(found.args.kwonlyargs)
     for part in ast.walk(found):
         if isinstance(part, ast.arg):
@@ -78,6 +82,84 @@ class LiftTexts(ast.NodeTransformer):
 
     def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
         return node  # a name there would be a capture
+
+
+def referent(node: ast.AST, namespace: Mapping[str, Any]) -> Any:
+    """What a name such as scipy.special.ndtr stands for, as far as it leads through modules; else None."""
+    with suppress(Exception):
+        match node:
+            case ast.Name(name):
+                found = namespace.get(name)
+                return found.resolve() if type(found) is LazyImportType else found
+            case ast.Attribute(owner, name) if isinstance(module := referent(owner, namespace), ModuleType):
+                return getattr(module, name)
+    return None
+
+
+def secret_literals(tree: ast.AST, namespace: Mapping[str, Any]) -> Iterator[str]:
+    """The texts that the code spells under a name such as `password`."""
+    for node in ast.walk(tree):
+        for name, value in _bindings(node, namespace):
+            if value and is_secret_name(name):
+                yield from _literals(value)
+
+
+def _bindings(node: ast.AST, namespace: Mapping[str, Any]) -> Iterator[tuple[object, ast.AST | None]]:
+    """Each name that the node gives to an expression."""
+    match node:
+        case ast.keyword(name, value):
+            yield name, value
+        case ast.Assign(targets, value):
+            yield from (pair for target in targets for pair in _assigned(target, value))
+        case ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr():
+            yield from _assigned(node.target, node.value)
+        case ast.Compare(left, _, [right]):
+            yield from (
+                (_name(one), other)
+                for one, other in ((left, right), (right, left))
+                if not isinstance(one, ast.Constant)
+            )
+        case ast.Dict(keys, values):
+            yield from zip(map(_name, keys), values, strict=True)
+        case ast.arguments():
+            yield from zip(
+                (at.arg for at in reversed(node.posonlyargs + node.args)),
+                reversed(node.defaults),
+                strict=False,
+            )
+            yield from zip((at.arg for at in node.kwonlyargs), node.kw_defaults, strict=True)
+        case ast.Call(function, arguments):
+            with suppress(TypeError, ValueError):  # it has no signature, or is unknown until the code runs
+                yield from zip(
+                    inspect.signature(referent(function, namespace)).parameters, arguments, strict=False
+                )
+            if len(arguments) == 2 and isinstance(arguments[0], ast.Constant):  # as in get("password", "…")
+                yield arguments[0].value, arguments[1]
+
+
+def _assigned(target: ast.AST, value: ast.AST | None) -> Iterator[tuple[object, ast.AST | None]]:
+    if isinstance(target, ast.Tuple | ast.List):
+        items = getattr(value, "elts", [])
+        for number, part in enumerate(target.elts):
+            yield from _assigned(part, items[number] if len(items) == len(target.elts) else value)
+    else:
+        yield _name(target), value
+
+
+def _name(node: ast.AST | None) -> object:
+    match node:
+        case ast.Name(name) | ast.Attribute(_, name):
+            return name
+        case ast.Constant(key) | ast.Subscript(_, ast.Constant(key)):
+            return key
+    return None
+
+
+def _literals(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes) and node.value:
+        yield node.value.decode("latin-1") if isinstance(node.value, bytes) else node.value
+    for part in [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node):
+        yield from _literals(part)
 
 
 def global_names(code: CodeType) -> Iterator[str]:

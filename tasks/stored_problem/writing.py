@@ -30,6 +30,7 @@ class Writer:
     def __init__(self, system: System) -> None:
         self.constants: Constants = {}
         self.points = example_points(system)
+        self.times = system.clock(torch.arange(system.steps)).tolist()
         self.linker = Linker(self.points, self.constants)
 
     def value(self, given: Any, field: str = "", place: Place = ()) -> Any:
@@ -45,7 +46,7 @@ class Writer:
             parts = {name: self.value(getattr(given, name), name, (*place, name)) for name in names}
             return {"class": kind.__name__, "fields": parts}
         if callable(given):
-            return self._function(given, Examples(self.points, field), place)
+            return self._function(given, Examples(self.points, field, self.times), place)
         if isinstance(given, Mapping):  # as pairs, since the order counts
             pairs = [[self.value(key), self.value(at, field, (*place, key))] for key, at in given.items()]
             return {"mapping": pairs}

@@ -96,6 +96,13 @@ class Rounded(torch.autograd.Function):
 class Point(typing.NamedTuple):
     level: float
 
+class Table[T]:
+    def at(self, hours):
+        return PRICES[hours]
+
+def same[T: np.ndarray](given: T) -> T:
+    return typing.cast(T, given)
+
 class Lopsided(CVaR):
     def loss(self, x):
         return TABLE[41] - x[:, 1]
@@ -178,6 +185,7 @@ CASES = {
     "drift=through(lambda at: PRICES[at] * len(os.environ.get('NO_SUCH_VARIABLE', 'a')))": "link",
     "drift=through(lambda at: PRICES[at] * len(settings.PASSWORD))": "link",
     "cost=Lopsided(0.9)": "link",
+    "drift=through(lambda at: same(Table[float]().at(at)))": "excerpt",
 }
 
 
