@@ -64,7 +64,7 @@ def true_gap(solution: Solution, found: Evaluation, optimum: Optimum) -> Estimat
     policy = solution.policy(found.key)
     weights = np.array([1 - policy.alpha, -policy.alpha]) / found.span
     best = float(
-        weights @ optimum(found.start, float(solution.scales.prices(solution.policy(policy).weights)))
+        weights @ optimum(found.start, float(solution.scales.prices(policy.weights)))
     )
     starts = solution.scales.span.new_tensor(found.start).repeat(PATHS, 1)
     outcomes = policy.outcomes(starts, solution.draws("test").seeded(0, "true gap"))[:, 0]

@@ -100,7 +100,8 @@ def overspending(monkeypatch, solution, spent):
     plan = solution.plan([1.0], spent, paths=256)
 
     def claim(start, budget, paths):
-        plan.budget, plan.cost = budget, Estimate(budget, 0.0)
+        (name,) = plan.budgets
+        plan.budgets, plan.costs = {name: budget}, {name: Estimate(budget, 0.0)}
         return plan
 
     monkeypatch.setattr(solution, "plan", claim)
@@ -116,7 +117,7 @@ def test_a_plan_that_plain_simulation_contradicts_is_never_called_met(evaluated,
 
 def test_a_sure_overspend_under_a_scenario_is_named_however_small(fund_evaluation):
     def warnings(risk):
-        return replace(fund_evaluation, scenarios={"frost": Figures(risk, risk)}).summary()["warnings"]
+        return replace(fund_evaluation, scenarios={"frost": Figures(risk, risk, [risk])}).summary()["warnings"]
 
     assert any("broken with frost" in warning for warning in warnings(Estimate(0.080002, 1e-7)))
     assert not any("frost" in warning for warning in warnings(Estimate(0.080002, 1e-5)))
