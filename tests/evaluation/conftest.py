@@ -27,7 +27,8 @@ def briefly():
 
 @pytest.fixture(scope="session")
 def fund_solution():
-    return solve(fund(drift_error=[0.03]), effort="quick", device="cpu")
+    """The estimated gap is only as good as the critic of step 5."""
+    return solve(fund(drift_error=[0.03]), effort="quick", device="cpu", settings={"value.iterations": 900})
 
 
 @pytest.fixture(scope="session")

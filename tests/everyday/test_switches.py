@@ -63,7 +63,8 @@ def test_a_fee_for_each_order_leads_to_few_large_orders():
         cost=lambda x: 0 * x[:, 0],
         running_cost=lambda t, x, u: (u[:, 0] > 0).to(x),
     )
-    solution = solve(problem, effort="quick")
+    # Never ordering loses 200, so the tenth of 3 that is allowed below is finer than quick effort resolves.
+    solution = solve(problem, effort="quick", settings={"control.iterations": 1500})
     for low, high in ((0.0, 1.5), (-0.5, 2.0)):
         wanted, fees = simulate(
             problem, [0.0], lambda t, x, s=low, top=high: ((top - x) * (x < s)).clamp(0, 5)
