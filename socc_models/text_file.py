@@ -1,18 +1,69 @@
-"""Reading a user's file, with a size limit and one clear error."""
+"""Reading a user's file as text or as cells, with a size limit and one clear error."""
 
+import csv
+import io
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from socc_models.errors import ProblemError
 
+# A few accents among digits say too little to tell every code page apart.
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+DELIMITERS = ",;\t|"
+
+Table = Iterator[tuple[int, list[str]]]
+"""The rows that are not empty, numbered as a spreadsheet numbers them, less their empty last cells."""
+
 
 def read_text(path: Path, max_bytes: int) -> str:
+    import chardet
+
+    raw = _read_bytes(path, max_bytes)
+    encoding = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
+        raise ProblemError("it is not text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')")
+    return io.TextIOWrapper(io.BytesIO(raw), encoding, errors="replace").read()
+
+
+def read_tables(path: Path, max_bytes: int) -> list[tuple[str, Table]]:
+    """A workbook's sheets, or a text's cells under each delimiter, with that delimiter."""
+    if path.suffix.lower() not in WORKBOOKS:
+        lines = io.StringIO(read_text(path, max_bytes)).readlines()
+        return [
+            (mark, _tidy(csv.reader(lines, delimiter=mark, skipinitialspace=True))) for mark in DELIMITERS
+        ]
+    from python_calamine import CalamineError, load_workbook
+
+    try:
+        book = load_workbook(io.BytesIO(_read_bytes(path, max_bytes)))
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+    except CalamineError as error:
+        raise ProblemError(
+            f"it is no workbook that can be read ({error}); save it again, or as CSV"
+        ) from None
+    return [(",", _tidy(sheet.to_python(skip_empty_area=False))) for sheet in sheets]
+
+
+def _read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         if (size := path.stat().st_size) > max_bytes:
             raise ProblemError(f"it has {size:,} bytes, and socc reads at most {max_bytes:,}")
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise ProblemError(f"cannot read it: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ProblemError(
-            "it is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')"
-        ) from None
+
+
+def _tidy(rows: Iterable[Iterable[object]]) -> Table:
+    row = 0
+    try:
+        for row, raw in enumerate(rows, 1):
+            cells = [
+                f"{cell:.15g}" if isinstance(cell, float) else " ".join(str(cell).split()) for cell in raw
+            ]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield row, cells
+    except csv.Error as error:
+        raise ProblemError(f"row {row + 1} is not CSV ({error}); check its quotes") from None

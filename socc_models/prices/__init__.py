@@ -1,4 +1,4 @@
-"""From a CSV of prices to a fund's parameters."""
+"""From a file of prices to a fund's parameters."""
 
 from socc_models.prices.calibration import Calibration, calibrate, with_estimates
 

@@ -81,7 +81,7 @@ class Calibration:
             if not 1 / SUSPECT_MOVE < move < SUSPECT_MOVE:
                 notes.append(
                     f"{history.assets[asset]} moves by {move - 1:+.0%} on {day} "
-                    f"(row {history.rows[step + 1]}); check that this is no split or typing error."
+                    f"(rows {history.rows[step]} and {history.rows[step + 1]}); check for a split or a slip."
                 )
         return notes
 
@@ -163,7 +163,7 @@ def calibrate(
     shrink: bool = True,
     assets: Sequence[str] | None = None,
 ) -> Calibration:
-    """Estimate a fund's market from a CSV with a column of dates and a column of prices for each asset."""
+    """Estimate a fund's market from a file with a column of dates and a column of prices for each asset."""
     try:
         history = read_history(Path(path), day_first, assets)
     except ProblemError as error:

@@ -1,182 +1,113 @@
-"""Finding the table in a CSV file: its separator, header, date column and price columns."""
+"""Finding the table in a file: its dates, its header, and the dated cells of each column."""
 
-from __future__ import annotations
-
-import csv
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from itertools import accumulate, filterfalse, islice, pairwise, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
-from socc_models.catalogue.market import MAX_ASSETS
-from socc_models.catalogue.parameters import nearest, spelling
 from socc_models.errors import ProblemError
-from socc_models.prices import dates
+from socc_models.prices.dates import CLOCK, YEAR, is_date
 from socc_models.prices.numbers import is_missing, is_number
-from socc_models.text_file import read_text
+from socc_models.text_file import read_tables
 
-MAX_BYTES = 20_000_000
-MAX_ROWS = 50_000
-DELIMITERS = ",;\t|"
-FIRST_ROWS = 100
-DATE_HEADINGS = ("date", "dates", "day", "month", "time", "timestamp", "datum", "fecha", "data")
+MAX_BYTES, MAX_ROWS, FIRST_ROWS = 20_000_000, 500_000, 100
+DATE_HEADING = re.compile(r"(?i)dates?|day|month|year|time(stamp)?|datum|fecha|data|jahr")
 
 Rows = dict[int, list[str]]
-"""Cells by row number, as a spreadsheet counts rows."""
 
 
-@dataclass(frozen=True)
-class Sheet:
-    delimiter: str
+class Column(NamedTuple):
+    name: str
+    cells: dict[int, str]
     dates: dict[int, str]
-    columns: dict[str, dict[int, str]]
-    undated: list[int]
-    """Rows of text below the header, such as a footnote."""
-    notes: list[str]
 
 
-def read_sheet(path: Path, assets: Sequence[str] | None = None) -> Sheet:
-    text = read_text(path, MAX_BYTES)
-    if (lines := text.count("\n")) > MAX_ROWS:
+def read_sheet(path: Path) -> tuple[list[Column], str, list[int]]:
+    """The columns beside the dates, the file's delimiter, and the other rows below the header."""
+    tables = [(mark, dict(islice(rest, FIRST_ROWS)), rest) for mark, rest in read_tables(path, MAX_BYTES)]
+    delimiter, top, rest = max(tables, key=lambda table: _date_column(table[1])[0])
+    (score, at), rows = _date_column(top), top | dict(islice(rest, MAX_ROWS))
+    if len(rows) > MAX_ROWS:
+        raise ProblemError(f"it has more than {MAX_ROWS:,} rows; keep one price a day")
+    dated = {row: cells[at] for row, cells in rows.items() if is_date(_cell(cells, at))}
+    if not (score and (first := next((row for row in dated if _priced(rows[row]) - {at}), 0))):
+        raise ProblemError("found no column of dates with prices beside it, as in 2024-01-31,101.5,98.2")
+    above = {row: cells for row, cells in rows.items() if row < first and row not in dated}
+    start, header = _header(above, (_priced(rows[first]) | _priced(rows[max(dated)])) - {at}, at)
+    # Kenneth French's files go on below a gap, with years in place of months or with the same dates again.
+    again = "" if YEAR.fullmatch(dated[first]) else YEAR.pattern
+    again += "" if _cell(header, at) else f"|{re.escape(dated[first])}"
+    resumed = (row for last, row in pairwise(dated) if first <= last < row - 1)
+    end = next((row for row in resumed if re.fullmatch(again, dated[row])), max(rows) + 1)
+    body = {row: cells for row, cells in rows.items() if start < row < end and cells != header}
+    body = {row: cells for row, cells in body.items() if row in dated or _priced(cells) - {at}}
+    while not re.search(r"\d", _cell(last := body[max(body)], at) or "".join(filter(is_date, last))):
+        body.popitem()  # closing totals
+    if wide := next((row for row, cells in body.items() if len(cells) > len(header)), 0):
         raise ProblemError(
-            f"it has {lines:,} rows, and socc reads at most {MAX_ROWS:,}; keep one price a day"
+            f"row {wide} has {len(body[wide])} cells but the header, row {start}, has {len(header)}; "
+            f"name every column, and put quotes around any cell that contains {delimiter!r}"
         )
-    delimiter, date_column = _layout(text)
-    rows = _split(text, delimiter)
-    dated = {row: cells for row, cells in rows.items() if _has_date(cells, date_column)}
-    header_row, header = _header(rows, dated, date_column)
-    body = {row: cells for row, cells in dated.items() if row > header_row}
-    undated = [row for row in rows if row > header_row and row not in body]
-    for row in undated:
-        _check_undated(row, rows[row], date_column, header, is_last=row > max(body))
-    for row, cells in body.items():
-        if len(cells) > len(header):
-            raise ProblemError(
-                f"row {row} has {len(cells)} cells but the header, row {header_row}, has {len(header)}; "
-                f"name every column, and put quotes around any cell that contains {delimiter!r}"
-            )
-    notes: list[str] = []
-    columns = _price_columns(header, body, date_column, assets, notes)
-    return Sheet(delimiter, {row: cells[date_column] for row, cells in body.items()}, columns, undated, notes)
+    return _columns(header, body, at), delimiter, [row for row in rows if row > start and row not in body]
 
 
-def _split(text: str, delimiter: str, limit: int | None = None) -> Rows:
-    """The rows that are not empty, less their empty last cells."""
-    rows: Rows = {}
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row, raw in enumerate(reader, 1):
-            cells = [" ".join(cell.split()) for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows[row] = cells
-            if len(rows) == limit:
-                break
-    except csv.Error as error:
-        if limit is None:
-            raise ProblemError(
-                f"row {max(rows, default=0) + 1} is not CSV ({error}); check its quotes"
-            ) from None
-    return rows
+def _cell(cells: list[str], place: int) -> str:
+    return cells[place] if place < len(cells) else ""
 
 
-def _cell(cells: list[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""
+def _priced(cells: list[str]) -> set[int]:
+    return {place for place, cell in enumerate(cells) if is_number(cell)}
 
 
-def _has_date(cells: list[str], column: int) -> bool:
-    return any(dates.readings(_cell(cells, column)))
+def _date_column(rows: Rows) -> tuple[float, int]:
+    """How surely some column holds dates with something beside them, and its place."""
+    scores = []
+    for cells in zip_longest(*(cells for cells in rows.values() if len(cells) > 1), fillvalue=""):
+        dates = [cell for cell in cells if is_date(cell)]
+        bare = [cell for cell in dates if is_number(cell) and not (len(cell) == 8 and cell.isdigit())]
+        # 1990 and 45322 could be prices, so they need a date's heading or order, and rank below others.
+        in_order = bare[:12] in (sorted(bare[:12]), sorted(bare[:12], reverse=True))
+        weight = 0.1 if any(map(DATE_HEADING.fullmatch, cells)) else 0.05 * in_order
+        full = sum(min(len(cell), 8) / 8 for cell in dates if cell not in bare)  # Jan 31 may be half a date
+        scores.append(full + weight * len(bare))
+    return max(scores, default=0), scores.index(max(scores)) if scores else 0
 
 
-def _layout(text: str) -> tuple[str, int]:
-    """The separator and column that give the most rows with a date and something beside it."""
-    scores: dict[tuple[str, int], float] = {}
-    for delimiter in DELIMITERS:
-        for cells in _split(text, delimiter, FIRST_ROWS).values():
-            for column, cell in enumerate(cells[: 2 * MAX_ASSETS] if len(cells) > 1 else ()):
-                if any(dates.readings(cell)) and not set(cell) & set(DELIMITERS[1:]):
-                    # A spreadsheet's day number could be a price, so any other date outranks it.
-                    weight = 0.1 if cell[:5].isdigit() and len(cell) != 8 else 1
-                    scores[delimiter, column] = scores.get((delimiter, column), 0) + weight
-    if not scores:
-        raise ProblemError(
-            "found no column of dates with prices beside it; expected a header such as Date,Stocks,Bonds "
-            "and then rows such as 2024-01-31,101.5,98.2"
-        )
-    return max(scores, key=lambda layout: scores[layout])
+def _header(above: Rows, priced: set[int], at: int) -> tuple[int, list[str]]:
+    """The row that tells most columns of prices apart, so neither a title nor units."""
+    names = {row: {_cell(cells, place) for place in priced} - {""} for row, cells in above.items()}
+    if not (rows := [row for row in above if names[row] or len(above[row]) > 1]) or not any(names.values()):
+        raise ProblemError("it has prices, but no row above them names the assets; add a header row")
+    best = max(
+        rows, key=lambda row: (len(names[row]), bool(DATE_HEADING.fullmatch(_cell(above[row], at))), row)
+    )
+    if len(names[best]) >= sum(place > at for place in priced) or len(rows) == 1:
+        return best, above[best]
+    # Two rows share the naming, as Close,Close over A,B. A merged cell is empty after its first column.
+    levels = zip(*zip_longest(*(above[row] for row in rows[-2:]), fillvalue=""), strict=True)
+    filled = (accumulate(level, lambda left, cell: cell or left) for level in levels)
+    return rows[-1], [" ".join(parts).strip() for parts in zip(*filled, strict=True)]
 
 
-def _header(rows: Rows, dated: Rows, date_column: int) -> tuple[int, list[str]]:
-    """The row above the prices that tells most of their columns apart, so neither a title nor units."""
-    first = next((row for row, cells in dated.items() if _has_price(cells, date_column)), None)
-    if first is None:
-        raise ProblemError("found dates but no prices beside them")
-    ends = (dated[first], dated[max(dated)])
-    priced = {place for cells in ends for place, cell in enumerate(cells) if is_number(cell)} - {date_column}
-
-    def fitness(row: int) -> tuple[int, bool, int]:
-        names = {_cell(rows[row], place) for place in priced} - {""}
-        return len(names), spelling(_cell(rows[row], date_column)) in DATE_HEADINGS, row
-
-    row = max((row for row in rows if row < first and row not in dated), key=fitness, default=None)
-    if row is None or not fitness(row)[0]:
-        raise ProblemError(f"row {first} has prices, but no row above it names the assets; add a header row")
-    return row, rows[row]
-
-
-def _has_price(cells: list[str], date_column: int) -> bool:
-    return any(is_number(cell) for column, cell in enumerate(cells) if column != date_column)
-
-
-def _check_undated(row: int, cells: list[str], date_column: int, header: list[str], is_last: bool) -> None:
-    """Text and closing totals may be passed over; prices whose date is unreadable may not."""
-    cell = _cell(cells, date_column)
-    is_total = is_last and not any(map(str.isdigit, cell))
-    if cells != header and _has_price(cells, date_column) and not is_total:
-        raise ProblemError(f"row {row} has prices but its date is {cell[:40]!r}; write it as 2024-01-31")
-
-
-def _price_columns(
-    header: list[str], body: Rows, date_column: int, assets: Sequence[str] | None, notes: list[str]
-) -> dict[str, dict[int, str]]:
-    places = [place for place in range(len(header)) if place != date_column]
-    spelled = {spelling(header[place]): place for place in places}
-    if assets is not None:
-        for asset in assets:
-            if spelling(asset) not in spelled:
-                closest = header[spelled[nearest(asset, spelled)]]
-                raise ProblemError(f"assets names {asset!r}, which is no column; the nearest is {closest!r}")
-        places = [place for asset in assets for place in places if spelling(header[place]) == spelling(asset)]
-    elif {"open", "high", "low"} <= spelled.keys() and len(spelled) == len(places):
-        closes = [
-            name
-            for name in ("adj_close", "adjusted_close", "close", "close/last", "price")
-            if name in spelled
-        ]
-        if closes:
-            places = [spelled[closes[0]]]
-            notes.append(f"The columns are one asset's quotes: used {header[places[0]]!r} alone.")
-    if (count := sum(bool(header[place]) for place in places)) > MAX_ASSETS:
-        raise ProblemError(
-            f"it has {count:,} columns, and a fund has at most {MAX_ASSETS} assets; keep fewer"
-        )
-
-    columns: dict[str, dict[int, str]] = {}
-    for place in places:
-        name, cells = header[place], {row: _cell(cells, place) for row, cells in body.items()}
-        filled = [cell for cell in cells.values() if not is_missing(cell)]
-        if not any(map(is_number, filled)) and assets is None:
-            notes.extend([f"Left out the column {name!r}: it has no prices."] if name else [])
-        elif place < date_column and _counts_rows(filled):
-            notes.append(f"Left out column {place + 1}: it numbers the rows.")
-        elif not name or name in columns:
-            fault = f"repeats the name {name!r}" if name else "has prices but no name"
-            raise ProblemError(f"column {place + 1} {fault}; give each asset one column and its own name")
-        else:
-            columns[name] = cells
+def _columns(header: list[str], body: Rows, at: int) -> list[Column]:
+    """Each column takes the dates on its left, where there are several as in Date,A,Date,B."""
+    table = [{row: _cell(cells, place) for row, cells in body.items()} for place in range(len(header))]
+    tops = [list(islice(filterfalse(is_missing, cells.values()), FIRST_ROWS)) for cells in table]
+    dated = [
+        len({cell for cell in top if is_date(cell) and (name == header[at] or not is_number(cell))})
+        > max(len(top) / 2, 4)
+        for name, top in zip(header, tops, strict=True)
+    ]
+    if header[0] and len(header) > 2 and dated == [False, True] * (len(header) // 2):  # A,Date,B,Date
+        return [Column(header[i], table[i], table[i + 1]) for i in range(0, len(header), 2)]
+    columns, dates, follows_prices = [], table[at], False
+    row_numbers = [[str(first + i) for i in range(len(body))] for first in (0, 1)]
+    for place, (name, cells, top) in enumerate(zip(header, table, tops, strict=True)):
+        if place == at or (dated[place] and (follows_prices or place < at)):
+            dates, follows_prices = cells, False
+        elif place == at + 1 and top and all(CLOCK.fullmatch(f" {cell}") for cell in top):
+            dates = {row: f"{day} {cells[row]}".strip() for row, day in dates.items()}
+        elif place > at or list(cells.values()) not in row_numbers:
+            columns.append(Column(name, cells, dates))
+            follows_prices |= any(map(is_number, top))
     return columns
-
-
-def _counts_rows(cells: list[str]) -> bool:
-    return any(cells == [str(first + i) for i in range(len(cells))] for first in (0, 1))
