@@ -10,7 +10,7 @@ from socc_models.errors import ProblemError
 # A few accents among digits say too little to tell every code page apart.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-DELIMITERS = ",;\t|"
+DELIMITERS, SAMPLE = ",;\t|", 10_000
 
 Table = Iterator[tuple[int, list[str]]]
 """The rows that are not empty, numbered as a spreadsheet numbers them, less their empty last cells."""
@@ -26,23 +26,27 @@ def read_text(path: Path, max_bytes: int) -> str:
     return io.TextIOWrapper(io.BytesIO(raw), encoding, errors="replace").read()
 
 
-def read_tables(path: Path, max_bytes: int) -> list[tuple[str, Table]]:
-    """A workbook's sheets, or a text's cells under each delimiter, with that delimiter."""
-    if path.suffix.lower() not in WORKBOOKS:
-        lines = io.StringIO(read_text(path, max_bytes)).readlines()
-        return [
-            (mark, _tidy(csv.reader(lines, delimiter=mark, skipinitialspace=True))) for mark in DELIMITERS
-        ]
+def read_tables(path: Path, max_bytes: int) -> tuple[list[Table], str]:
+    """A workbook's sheets or a text's one table, and the delimiter of its cells."""
+    if path.suffix.lower() in WORKBOOKS:
+        return _read_workbook(_read_bytes(path, max_bytes)), ","
+    import clevercsv
+
+    text = read_text(path, max_bytes)
+    dialect = clevercsv.Sniffer().sniff("".join(io.StringIO(text).readlines(SAMPLE)), DELIMITERS)
+    delimiter = (dialect and dialect.delimiter) or ","
+    return [_tidy(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))], delimiter
+
+
+def _read_workbook(raw: bytes) -> list[Table]:
     from python_calamine import CalamineError, load_workbook
 
     try:
-        book = load_workbook(io.BytesIO(_read_bytes(path, max_bytes)))
+        book = load_workbook(io.BytesIO(raw))
         sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
     except CalamineError as error:
-        raise ProblemError(
-            f"it is no workbook that can be read ({error}); save it again, or as CSV"
-        ) from None
-    return [(",", _tidy(sheet.to_python(skip_empty_area=False))) for sheet in sheets]
+        raise ProblemError(f"it is no workbook that can be read ({error}); save it again") from None
+    return [_tidy(sheet.to_python(skip_empty_area=False)) for sheet in sheets]
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:

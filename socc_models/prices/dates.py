@@ -35,7 +35,7 @@ def readings(cell: str) -> tuple[date | None, date | None]:
         return (day := SPREADSHEET_EPOCH + timedelta(days=int(cell[:5]))), day
     if re.fullmatch(rf"{YEAR.pattern}(\d\d)?", cell):
         cell = f"{cell[:4]}-{cell[4:] or 1}"
-    if len(cell) > 80 or re.fullmatch(r"\d+[.,]\d+", cell) or re.search("[;\t|]", cell):
+    if len(cell) > 80 or re.fullmatch(r"\d+[.,]\d+", cell):
         return None, None
     form = FORMATS.get(_shape(words := _words(cell)))
     return (_parse(words, form), _parse(words, form.replace("%d %m", "%m %d"))) if form else (None, None)

@@ -40,7 +40,7 @@ def read_prices(columns: Mapping[str, Mapping[int, str]], delimiter: str) -> dic
         ruled_out = proven[name] or in_file
         for row, pair in pairs.items():
             value = next((v for v in (pair[::-1] if 0 in ruled_out else pair) if v is not None), math.inf)
-            if math.isinf(value):
+            if abs(value) > 1e100:
                 raise bad_cell(row, name, columns[name][row], "which is not a price; correct it, or empty it")
             prices[name][row] = value
         doubtful = [row for row, pair in pairs.items() if None not in pair and pair[0] != pair[1]]

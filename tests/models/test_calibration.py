@@ -108,6 +108,8 @@ SAME_AS_CLEAN = {
     "times": SHORT.to_csv(date_format="%Y-%m-%dT16:00:00-05:00"),
     "compact dates": SHORT.to_csv(date_format="%Y%m%d"),
     "day numbers": SHORT.set_axis((SHORT.index - pd.Timestamp("1899-12-30")).days).to_csv(),
+    "a total that looks like dates": CLEAN + ",45000,2000\n2021,all rights reserved\n",
+    "full-width digits": CLEAN.replace(",1", ",１"),
     "numbered rows": SHORT.reset_index().to_csv(),
     "a column of remarks": SHORT.assign(Remark="checked").to_csv(),
 }
@@ -148,7 +150,7 @@ AMBIGUOUS = LONG[:600].resample("MS").first()
         ("Date,A\n20-12-30,1\n20-12-31,2\n21-01-01,3\n", "row 4 .* two-digit year is in doubt"),
         ("Date;A\n2020-01-01;999\n2020-01-02;1.001\n", "row 3, .* could be 1.001 or 1001"),
         (CLEAN.replace("Wild", "Calm"), "two columns have the name 'Calm'"),
-        (CLEAN.partition("\n")[2], "no row above them names the assets"),
+        (CLEAN.partition("\n")[2], "no row above the prices names the assets"),
         (SHORT[:5].to_csv(), "only 5 dates .* 2 assets need 6"),
         ("", "found no column of dates"),
         ("a\n" * 500_001, "more than 500,000 rows"),

@@ -260,7 +260,7 @@ def test_a_curve_with_a_gap_is_refused(save):
     st.sampled_from([("B", 0.002), ("B", 0.04), ("W", 0.02), ("ME", 0.08)]),
     st.sampled_from([1.0, 100.0, 2000.0, 45_000.0]),
     st.sampled_from([(",", "."), (";", ","), ("\t", ","), ("|", ".")]),
-    st.sampled_from(["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%b %d, %Y", "%Y%m%d"]),
+    st.sampled_from(["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%Y%m%d"]),
     st.sampled_from(["", "Closing prices, in euros\n\n"]),
 )
 def test_true_assets_are_never_taken_for_quotes_volumes_or_returns(
