@@ -1,7 +1,7 @@
 """Finding the table in a file: its dates, its header, and the dated cells of each column."""
 
 import re
-from itertools import accumulate, filterfalse, islice, pairwise, zip_longest
+from itertools import filterfalse, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,7 +97,7 @@ def _header(above: Rows, priced: set[int], at: int) -> tuple[int, list[str]]:
         return best, above[best]
     # Two rows share the naming, as Close,Close over A,B. A merged cell is empty after its first column.
     levels = [[_cell(above[row], i) for i in range(max(map(len, above.values())))] for row in rows[-2:]]
-    filled = [list(accumulate(level, lambda left, cell: cell or left)) for level in levels]
+    filled = [[next(filter(None, level[i::-1]), "") for i in range(len(level))] for level in levels]
     return rows[-1], [" ".join(parts).strip() for parts in zip(*filled, strict=True)]
 
 
