@@ -1,64 +1,94 @@
-"""Problem files: TOML that names a built-in model, its parameters and its limit."""
+"""Problem files: TOML that names a built-in model, its parameters and its limits."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import reprlib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from socc_models.catalogue import MODELS
-from socc_models.catalogue.limit_table import limit_from_table, limit_kind, table_of_limit
+from socc_models.catalogue.limit_table import limit_entries, refuse_unnamed, with_limits
+from socc_models.catalogue.market import refuse_unused, unused_keys
 from socc_models.catalogue.model import Model
-from socc_models.catalogue.parameters import nearest, spelling
+from socc_models.catalogue.overrides import override
+from socc_models.catalogue.parameters import as_list, nearest, spelling
 from socc_models.catalogue.writing import VERSION, commented, to_toml
 from socc_models.errors import ProblemError
 from socc_models.prices import with_estimates
-from socc_models.problem.limits import refuse_several
+from socc_models.problem.noise import Scenarios
 from socc_models.problem.statement import Problem
 from socc_models.text_file import read_text
 
-__all__ = ["MODELS", "build_problem", "identity", "resolve", "template"]
+__all__ = ["MODELS", "Resolved", "build_problem", "identity", "migrated", "read", "resolve", "template"]
 
 MAX_BYTES = 5_000_000
-TEXT_KEYS = ("name", "prices")
-KIND_KEYS = ("limit", "limit.kind")  # applied first, since a new kind of limit starts afresh
 
 
-def resolve(source: str | Path, overrides: Mapping[str, object] | None = None) -> str:
-    """A built-in model's name or a TOML file, with overrides, as canonical and self-contained TOML.
+class Resolved(NamedTuple):
+    """All that `build_problem` needs, whatever becomes of the files that it was read from."""
+
+    text: str
+    """Canonical TOML."""
+    tables: dict[str, Tensor]
+    """What is too large for text: a fund's scenarios, by the digest that stands for them there."""
+
+
+def read(source: str | Path, overrides: Mapping[str, object] | None = None) -> Resolved:
+    """A built-in model's name or a TOML file, with overrides.
 
     Defaults are filled in, and a prices file is calibrated afresh and inlined. Overrides may be text, as
     typed on a command line; `limit.floor` reaches into the limit.
     """
-    path = Path(source)
+    path, overrides = Path(source), overrides or {}
     built_in = spelling(source) in MODELS or not (path.suffix or path.is_file())
     try:
         table = {"model": str(source)} if built_in else _parse(read_text(path, MAX_BYTES))
-        for key, value in sorted((overrides or {}).items(), key=lambda item: item[0] not in KIND_KEYS):
-            _override(table, spelling(key), value)
+        override(table, overrides)
         if not built_in:
             table.setdefault("name", path.stem)
-        if "prices" in table and _model_named(table.get("model")) is MODELS["fund"]:
-            table = with_estimates(table, Path() if "prices" in (overrides or {}) else path.parent)
-        return to_toml(_definition(_model(table)))
+        if _model_named(table.get("model")) is MODELS["fund"]:
+            table = _with_data(table, path.parent, typed=set(map(spelling, overrides)))
+        return _resolved(_model(_respelled(table)))
     except ProblemError as error:
         raise error if built_in else ProblemError(f"{path}: {error}") from None
 
 
-def build_problem(text: str) -> Problem:
-    """The Problem that `resolve`'s text defines."""
-    return _model(_parse(text)).problem()
+def resolve(source: str | Path, overrides: Mapping[str, object] | None = None) -> str:
+    """`read`'s text, which is self-contained unless the problem has a file of scenarios."""
+    return read(source, overrides).text
+
+
+def build_problem(text: str, tables: Mapping[str, Tensor] | None = None) -> Problem:
+    """The Problem that `read`'s text and tables define."""
+    table = _parse(text)
+    if "scenarios" in table:
+        if (paths := (tables or {}).get(table["scenarios"])) is None:
+            raise ProblemError("the text only names its scenarios; use build_problem(*read(file))")
+        table["scenarios"] = Scenarios(paths)
+    return _model(table).problem()
 
 
 def identity(text: str) -> str:
-    """The part of `resolve`'s text that training depends on, as JSON, which is quicker to write."""
-    return json.dumps(
-        {key: value for key, value in _parse(text).items() if key not in ("name", "start", "budget")}
-    )
+    """The part of `read`'s text that training depends on, as JSON, which is quicker to write."""
+    table = _parse(text)
+    for limit in as_list(table["limit"]):
+        limit.pop("budget", None)
+    return json.dumps({key: value for key, value in table.items() if key not in ("name", "start", "budget")})
+
+
+def migrated(text: str) -> str:
+    """A text stored before `weights` held for long-only funds, so that it defines what was trained."""
+    table = tomllib.loads(text)
+    if table.get("long_only") and (table["weights"][0] > 0 or table["weights"][1] < 1):
+        return re.sub(r"(?m)^weights = .*\n", "", text)
+    return text
 
 
 def template(model: str) -> str:
@@ -74,8 +104,8 @@ def _parse(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         # A second limit, pasted under the first, is a repeated key to TOML.
         kinds = re.findall(r"""^[ \t]*(?:kind|limit)[ \t]*=[ \t]*["'](.+?)["']""", text, re.MULTILINE)
-        if len(kinds) > 1:
-            refuse_several(*kinds)
+        if len(kinds) > max(len(re.findall(r"(?im)^[ \t]*\[\[ *limit *\]\]", text)), 1):
+            refuse_unnamed(kinds)
         place = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         raise ProblemError(
@@ -84,40 +114,31 @@ def _parse(text: str) -> dict[str, Any]:
         ) from None
 
 
-def _respelled(table: Mapping[str, Any]) -> dict[str, Any]:
+def _respelled(value: Any) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return list(map(_respelled, value))
+    if not isinstance(value, dict):
+        return value
     result: dict[str, Any] = {}
-    for key, value in table.items():
+    for key, inner in value.items():
         if spelling(key) in result:
             raise ProblemError(f"the key '{spelling(key)}' is given twice")
-        result[spelling(key)] = _respelled(value) if isinstance(value, dict) else value
+        result[spelling(key)] = _respelled(inner)
     return result
 
 
-def _typed(value: object) -> object:
-    """Text from a command line as what it spells: 0.3, true, 1,2 or [[1, 0], [0, 1]]."""
-    if not isinstance(value, str):
-        return value
-    for spelled in (value, value.lower(), f"[{value}]"):
-        try:
-            return tomllib.loads(f"value = {re.sub(r'(?<![0-9A-Za-z])[.](?=[0-9])', '0.', spelled)}")["value"]
-        except tomllib.TOMLDecodeError:
-            continue
-    return [word.strip() for word in value.split(",")] if "," in value else value
+def _with_data(stated: dict[str, Any], beside: Path, typed: set[str]) -> dict[str, Any]:
+    """A fund's table with what its files hold. A path that was typed starts from the current folder."""
+    prices_in, scenarios_in = (Path() if key in typed else beside for key in ("prices", "scenarios"))
+    table, unused = stated, unused_keys(stated.get("returns"), "scenarios" in stated)
+    refuse_unused(stated, unused)
+    if "prices" in stated:
+        table = {key: value for key, value in with_estimates(table, prices_in).items() if key not in unused}
+    if "scenarios" in stated:
+        from socc_models.prices.scenarios import with_scenarios  # pyarrow is slow to import
 
-
-def _override(table: dict[str, Any], key: str, value: object) -> None:
-    value = str(value) if key in TEXT_KEYS else _typed(value)
-    if key != "limit" and not key.startswith("limit."):
-        table[key] = value
-        return
-    limit = table.get("limit", {})
-    limit = limit if isinstance(limit, dict) else {"kind": limit}
-    part = key.partition(".")[2] or "kind"
-    if part == "kind" and limit_kind(value) != limit_kind(limit.get("kind")):
-        limit = {}
-        for in_the_old_units in ("budget", "max_budget"):
-            table.pop(in_the_old_units, None)
-    table["limit"] = limit | {part: value}
+        table = with_scenarios(table, scenarios_in, stated.get("day_first"))
+    return table
 
 
 def _model_named(name: object) -> type[Model]:
@@ -140,18 +161,16 @@ def _model(table: Mapping[str, Any]) -> Model:
             f"version = {version!r}, but this socc reads only version = {VERSION} (a number, with no quotes)"
         )
     model = _model_named(parameters.pop("model", None))
-    if "limit" in parameters:
-        parameters["limit"] = limit_from_table(parameters["limit"], model)
-    return model.checked(**parameters)
+    return model.checked(**with_limits(parameters, model))
 
 
-def _definition(model: Model) -> dict[str, object]:
+def _resolved(model: Model) -> Resolved:
     problem = model.problem()
-    filled = {key: getattr(problem, key) for key in ("name", "start", "budget", "max_budget")}
-    parameters = model.model_dump(exclude={"limit"}) | filled
-    return {
-        "version": VERSION,
-        "model": model.kind,
-        **parameters,
-        "limit": table_of_limit(problem.cost, model),
-    }
+    tables: dict[str, Tensor] = {}
+    table = {"version": VERSION, "model": model.kind, **model.parameters()}
+    table |= {"name": problem.name, "start": problem.start} | limit_entries(model, problem)
+    if isinstance(problem.noise, Scenarios):
+        paths = problem.noise.paths.float().contiguous()
+        table["scenarios"] = f"sha256:{hashlib.sha256(paths.numpy().data).hexdigest()}"
+        tables[table["scenarios"]] = paths
+    return Resolved(to_toml(table), tables)

@@ -26,7 +26,7 @@ from socc_models import Problem
 from socc_models.dynamics.checks import check_problem
 from socc_models.dynamics.system import System
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONSTANTS = "constants.safetensors"
 CPU = torch.device("cpu")
 ONLY_EVALUATED = ("name", "start", "budget", "state_names", "control_names", "scenarios")
@@ -39,7 +39,7 @@ _building = Lock()
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A problem file's `toml`, or a Python problem's `form` and `constants`, or what was `released`."""
+    """A problem file's `toml` or a Python problem's `form`, with its `constants`; or what was `released`."""
 
     name: str
     toml: str = ""
@@ -56,13 +56,13 @@ class Definition:
     def read(given: str, parameters: Mapping[str, object]) -> Definition:
         """From a built-in model's name, a TOML file, FILE.py or FILE.py:name. It never touches a GPU."""
         if not (python := re.fullmatch(r"(.+\.py)(?::(\w+))?", given, re.IGNORECASE)):
-            from socc_models.problem_file import build_problem, resolve
+            from socc_models.problem_file import build_problem, read
 
             with watching() as reads:
-                text = resolve(given, parameters)
-            check_problem(problem := build_problem(text), CPU)
+                text, paths = read(given, parameters)
+            check_problem(problem := build_problem(text, paths), CPU)
             data = _digests(reads.files - {Path(given).resolve()})
-            return Definition(problem.name, toml=text, data=data)._remembering(problem)
+            return Definition(problem.name, toml=text, constants=paths, data=data)._remembering(problem)
         if parameters:
             raise BadInput(
                 f"there is no setting {next(iter(parameters))!r}, and a Python problem has no parameters "
@@ -94,6 +94,10 @@ class Definition:
     @staticmethod
     def load(stored: Mapping[str, Any], fetch: Callable[[str], Path]) -> Definition:
         require_format("the stored problem", stored.get("format", 1), FORMAT_VERSION)
+        if stored["toml"] and stored.get("format", 1) < 3:
+            from socc_models.problem_file import migrated
+
+            stored = {**stored, "toml": migrated(stored["toml"])}
         if "format" not in stored:
             return Definition(stored["name"], stored["toml"], released={} if stored["toml"] else dict(stored))
         constants = load(fetch(CONSTANTS).read_bytes()) if stored["constants"] else {}
@@ -119,7 +123,7 @@ class Definition:
         if self.toml:
             from socc_models.problem_file import build_problem
 
-            return build_problem(self.toml)
+            return build_problem(self.toml, self.constants)
         if self.released:
             return released_python.build(self.released)
         problem: Problem = reading.read(
@@ -151,10 +155,9 @@ class Definition:
                 shown |= {
                     name: f"{form} {digest_of(part)[:8]}" for name, part in self.functions(form).items()
                 }
-            table = {re.sub(r"[^\w.\- ]", "_", name, flags=re.ASCII)[:200]: at for name, at in shown.items()}
         else:
-            table = tomllib.loads(self.toml)
-            table |= {f"limit.{key}": value for key, value in table.pop("limit", {}).items()}
+            shown = _flattened(tomllib.loads(self.toml))
+        table = {re.sub(r"[^\w.\- ]", "_", name, flags=re.ASCII)[:200]: at for name, at in shown.items()}
         return {
             key: value for key, value in table.items() if key not in ("version", "name", "start", "budget")
         }
@@ -177,6 +180,21 @@ def _of_python(
     if writer.linker.parts:
         definition = replace(definition, program=writer.linker.program(sources, variable, reads.files))
     return definition._remembering(definition._build(problem))
+
+
+def _flattened(table: dict[str, Any]) -> dict[str, Any]:
+    """A problem file under the keys that `--set` takes, with a digest in place of its history."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if key == "history":
+            flat[key] = f"{len(value)} rows {digest_of(value)[:8]}"
+        elif isinstance(value, dict):
+            flat |= {f"{key}.{inner}": part for inner, part in value.items()}
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            flat |= _flattened({f"{key}.{it.pop('name', place)}": it for place, it in enumerate(value)})
+        else:
+            flat[key] = value
+    return flat
 
 
 def _digests(files: Iterable[Path]) -> dict[str, str]:

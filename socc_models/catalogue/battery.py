@@ -47,7 +47,7 @@ class Battery(Model):
     def equations(self) -> Problem:
         dt, one_way, turn = self.horizon / self.steps, math.sqrt(self.efficiency), 2 * math.pi / 24
         kept = math.exp(-self.reversion * dt)
-        cash = [] if self.limit is None else [0.0]
+        cash = [0.0] if self.outcome_is_watched else []
         # The price's exact mean and variance over a step, since Euler's diverge at reversion dt > 2.
         spread = self.volatility / math.sqrt(2 * self.reversion)
         noise = Coefficients([[spread * math.sqrt((1 - kept**2) / dt)], [0.0], *([0.0] for _ in cash)])

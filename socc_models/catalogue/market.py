@@ -3,24 +3,51 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Annotated, Self
+from collections.abc import Callable, Container, Sequence
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, InstanceOf, model_validator
 from torch import Tensor
 
+from socc_models.catalogue.bootstrap import Bootstrap
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Positive, Rate, Volatility
+from socc_models.errors import ProblemError
 from socc_models.problem.coefficients import Coefficients
+from socc_models.problem.noise import Noise, Scenarios
 
 MAX_ASSETS = 200
 ROUNDING = 1e-6
 
 Returns = Callable[[Tensor, torch.Generator], Tensor]
 """(x, generator) -> each asset's return over one step, (n, assets)"""
+
+UNUSED = {
+    'returns = "history"': ("volatility", "correlation"),
+    "scenarios": ("returns", "drift", "volatility", "correlation", "drift_error", "shrink"),
+}
+"""The keys that each source of returns has no use for."""
+
+
+def unused_keys(returns: object, has_scenarios: bool) -> dict[str, str]:
+    """Each with the setting that stands in its place."""
+    source = "scenarios" if has_scenarios else f'returns = "{returns}"'
+    return dict.fromkeys(UNUSED.get(source, ()), source)
+
+
+def refuse_unused(given: Container[str], unused: dict[str, str]) -> None:
+    if idle := [key for key in unused if key in given]:
+        raise ProblemError(
+            f"{' and '.join(idle)} would have no effect with {unused[idle[0]]}; delete one or the other"
+        )
+
+
+def asset_name(heading: str) -> str:
+    """A file's column as an asset, which must not be taken for the fund's own cash."""
+    return f"{heading} (asset)" if heading == "cash" else heading
 
 
 class Market(Model):
@@ -46,23 +73,68 @@ class Market(Model):
         description="past returns, a row a period; the plan is also tried on draws of them",
     )
     history_period: Positive | None = Field(None, description="years that a row of history spans")
+    returns: Literal["normal", "history"] | None = Field(
+        None, description='"normal" if left out; "history" resamples past returns, moved to have the drifts'
+    )
+    scenarios: InstanceOf[Scenarios] | None = Field(
+        None,
+        description="in place of returns: a CSV or Parquet file with the columns path, date and each asset",
+    )
+    signals: Annotated[list[str], Listed] | None = Field(
+        None, description="the further columns of scenarios that the policy may see"
+    )
+    signal_starts: Annotated[list[float], Listed] | None = Field(
+        None, description="each signal's value today; a file of scenarios gives its own"
+    )
 
     @model_validator(mode="after")
     def _check_market(self) -> Self:
-        self.check_each_asset("assets", "volatility", "drift_error")
-        if len({*self.asset_names, "cash"}) <= len(self.drift):
+        refuse_unused({key for key in self.model_fields_set if getattr(self, key) is not None}, self._unused)
+        self._check_scenarios()
+        self.check_each_asset(
+            *(key for key in ("assets", "volatility", "drift_error") if key not in self._unused)
+        )
+        count = len(self.asset_names)
+        if len({*self.asset_names, "cash"}) <= count:
             raise ValueError(f"assets must differ from each other and from 'cash', got {self.assets}")
-        if self.history and (self.history_period is None or {*map(len, self.history)} != {len(self.drift)}):
-            raise ValueError(f"history needs history_period, and {len(self.drift)} returns in every row")
-        self.loadings()
+        if self.history and (self.history_period is None or {*map(len, self.history)} != {count}):
+            raise ValueError(f"history needs history_period, and {count} returns in every row")
+        if self.returns == "history" and not self.history:
+            raise ValueError('returns = "history" needs past returns; add prices = "FILE.csv"')
+        if not self._unused:
+            self.loadings()
         return self
 
+    def _check_scenarios(self) -> None:
+        signals = len(self.signals or ())
+        if self.scenarios is None:
+            if signals or self.signal_starts:
+                raise ValueError('signals are columns of a file of scenarios; add scenarios = "FILE"')
+            return
+        columns = self.scenarios.paths.shape[2]
+        if not self.assets or columns != len(self.assets) + signals:
+            raise ValueError(f"the scenarios have {columns} columns; name each in assets, or else in signals")
+        if len(self.assets) > MAX_ASSETS:
+            raise ValueError(
+                f"the scenarios have {len(self.assets)} assets; name at most {MAX_ASSETS} in assets"
+            )
+        if len(self.signal_starts or ()) != signals:
+            raise ValueError(f"signal_starts needs a value for each of the {signals} signals")
+
+    @property
+    def _unused(self) -> dict[str, str]:
+        return unused_keys(self.returns, self.scenarios is not None)
+
+    def parameters(self) -> dict[str, Any]:
+        return {key: value for key, value in super().parameters().items() if key not in self._unused}
+
     def check_each_asset(self, *keys: str) -> None:
+        source = "assets" if self.scenarios else "drift"
         for key in keys:
-            values = getattr(self, key)
-            if values is not None and len(values) != len(self.drift):
-                raise ValueError(
-                    f"{key} has {len(values)} values but drift has {len(self.drift)}; give one for each asset"
+            values, count = getattr(self, key), len(getattr(self, source))
+            if values is not None and len(values) != count:
+                raise ProblemError(
+                    f"{key} has {len(values)} values but {source} has {count}; give one for each asset"
                 )
 
     @property
@@ -99,40 +171,38 @@ class Market(Model):
         root = (vectors * np.sqrt(values.clip(min=0))) @ vectors.T
         return np.asarray(np.array(self.volatility)[:, None] * root)
 
+    def normal_returns(self, drift: Sequence[float], dt: float) -> Callable[[Tensor], Tensor]:
+        """From standard normals to the returns over one step, both (n, assets)."""
+        centre, spread = Coefficients(np.multiply(drift, dt)), Coefficients(self.loadings().T * math.sqrt(dt))
+        return lambda shocks: torch.addmm(centre.to(shocks), shocks, spread.to(shocks))
+
+    def tabled_returns(self, dt: float) -> Noise | None:
+        """The law of a step's returns, followed by any signals. None if they are normal."""
+        return self._resampled(dt, self.drift).noise() if self.returns == "history" else self.scenarios
+
     def stressed_returns(self, dt: float) -> dict[str, Returns]:
         laws: dict[str, Returns] = {}
         if self.drift_error is not None:
-            lower = np.subtract(self.drift, self.drift_error)
-            laws["drifts one standard error lower"] = _normal(lower * dt, self.loadings() * math.sqrt(dt))
-        if self.history and self.history_period:
-            laws["bootstrapped historical returns"] = _bootstrap(self.history, dt / self.history_period)
+            lower = np.subtract(self.drift, self.drift_error).tolist()
+            laws["drifts one standard error lower"] = (
+                self._resampled(dt, lower)
+                if self.returns == "history"
+                else _from_normals(self.normal_returns(lower, dt), len(lower))
+            )
+        if self.history:
+            laws["bootstrapped historical returns"] = self._resampled(dt, None)
         return laws
 
-
-def _normal(mean: NDArray[np.float64], loadings: NDArray[np.float64]) -> Returns:
-    centre, spread = Coefficients(mean), Coefficients(loadings.T)
-
-    def returns(x: Tensor, generator: torch.Generator) -> Tensor:
-        shocks = torch.randn(len(x), len(mean), generator=generator, dtype=x.dtype, device=generator.device)
-        return torch.addmm(centre.to(x), shocks.to(x), spread.to(x))
-
-    return returns
+    def _resampled(self, dt: float, drift: Sequence[float] | None) -> Bootstrap:
+        assert self.history and self.history_period
+        return Bootstrap(
+            self.history, dt / self.history_period, None if drift is None else np.multiply(drift, dt)
+        )
 
 
-def _bootstrap(history: list[list[float]], periods: float) -> Returns:
-    """Compounds whole rows drawn at random, which keeps the assets' joint tails.
+def _from_normals(returns: Callable[[Tensor], Tensor], assets: int) -> Returns:
+    def draw(x: Tensor, generator: torch.Generator) -> Tensor:
+        shocks = torch.randn(len(x), assets, generator=generator, dtype=x.dtype, device=generator.device)
+        return returns(shocks.to(x))
 
-    A step is seldom a whole number of rows: the rows' mean and variance are stretched to make it one.
-    """
-    draws = max(1, round(periods))
-    past, stretch = np.array(history), periods / draws
-    growth = Coefficients(1 + stretch * past.mean(0) + math.sqrt(stretch) * (past - past.mean(0)))
-
-    def returns(x: Tensor, generator: torch.Generator) -> Tensor:
-        rows = torch.randint(len(past), (draws, len(x)), generator=generator, device=generator.device)
-        table, total = growth.to(x), x.new_ones(())
-        for row in rows.to(x.device):
-            total = total * table[row]
-        return total - 1
-
-    return returns
+    return draw

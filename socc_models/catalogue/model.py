@@ -1,4 +1,4 @@
-"""What the built-in models share: checked parameters, a choice of limit, and the way to a Problem."""
+"""What the built-in models share: checked parameters, a choice of limits, and the way to a Problem."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
+from pydantic import BaseModel, Field, InstanceOf, ValidationError, model_validator
 from torch import Tensor
 
-from socc_models.catalogue.parameters import Listed, explain
+from socc_models.catalogue.parameters import CHECKED, Listed, explain
 from socc_models.errors import ProblemError
-from socc_models.problem.limits import Limit, first_state, refuse_several
+from socc_models.problem.limits import Constraint, Limit, first_state, refuse_several
 from socc_models.problem.sets import Box
 from socc_models.problem.statement import Problem
 
@@ -23,21 +23,51 @@ SAME_SCALE = 5.0
 class Model(BaseModel):
     """A subclass declares its parameters as fields, and states its equations in `equations`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+    model_config = CHECKED
 
     kind: ClassVar[str]
     own_limit: ClassVar[str | None] = None
     """The name of the cost that `equations` states, where that is none of the everyday limits."""
+    more_limits: ClassVar[dict[str, str]] = {}
+    """The kinds of any further limits of its own, and what each means. `own_constraint` states them."""
     watches: ClassVar[str]
     """`outcome`, in words."""
     file_keys: ClassVar[tuple[str, ...]] = ("model", "version")
     """What a problem file may state besides the parameters."""
+    example_tables: ClassVar[str] = ""
+    """For a new problem file, which shows them as comments."""
 
     name: str | None = Field(None, min_length=1, max_length=200, description="the title of runs and reports")
     start: Annotated[list[float], Listed] | None = Field(None, description="today's state")
-    budget: float | None = Field(None, description="the most that the limit's figure may be")
-    max_budget: float | None = Field(None, description="the largest budget of interest")
+    budget: float | dict[str, float] | None = Field(
+        None, description="the most that the limit's figure may be"
+    )
+    max_budget: float | dict[str, float] | None = Field(None, description="the largest budget of interest")
     limit: InstanceOf[Limit] | None = Field(None, description="a limit from socc_models, such as CVaR(0.95)")
+    limits: dict[str, InstanceOf[Limit] | str] | None = Field(
+        None, description="limits by name; one of the model's own is given by its kind, such as 'turnover'"
+    )
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if self.limit is not None and self.limits is not None:
+            raise ValueError("limits stands in place of limit; move that into it")
+        for name, limit in (self.limits or {}).items():
+            if isinstance(limit, str) and limit not in self.own_kinds():
+                raise ValueError(
+                    f"the limit {name!r} is {limit!r}; expected one from socc_models, such as CVaR(0.95), "
+                    f"or one of {self.own_kinds()}"
+                )
+        return self
+
+    @classmethod
+    def own_kinds(cls) -> list[str]:
+        return [*filter(None, [cls.own_limit]), *cls.more_limits]
+
+    @property
+    def outcome_is_watched(self) -> bool:
+        """Whether an everyday limit was asked for."""
+        return any(isinstance(limit, Limit) for limit in (self.limit, *(self.limits or {}).values()))
 
     @abstractmethod
     def equations(self) -> Problem:
@@ -46,6 +76,18 @@ class Model(BaseModel):
     def outcome(self, x: Tensor) -> Tensor:
         """What an everyday limit watches at the end."""
         return first_state(x)
+
+    def own_constraint(self, kind: str, usual: Problem) -> Constraint:
+        """One of `own_kinds`, to stand beside other limits."""
+        return usual.constraints["cost"]
+
+    def whole_start(self, start: list[float], usual: Sequence[float]) -> list[float]:
+        """A model may fill in the states that `start` leaves out."""
+        return start
+
+    def parameters(self) -> dict[str, Any]:
+        """What defines the model besides its limits, for a problem file."""
+        return self.model_dump(exclude={"limit", "limits"})
 
     def money_paid_in(self) -> Sequence[float] | None:
         """The least and the most that is put in, if the usual limit and budget are sums of money."""
@@ -69,20 +111,30 @@ class Model(BaseModel):
     def problem(self) -> Problem:
         usual = self.equations()
         changes: dict[str, Any] = {"name": self.kind}
-        if self.limit is not None:
-            watching = replace(self.limit, outcome=self.outcome)
-            chosen = watching if self.limit.outcome is first_state else self.limit
-            if chosen != usual.cost:  # the usual budgets are in the usual limit's units
-                changes |= {"cost": chosen, "running_cost": None, "budget": None, "max_budget": None}
+        no_limit = dict.fromkeys(("cost", "running_cost", "budget", "max_budget"))  # budgets are in its units
+        if self.limits is not None:
+            changes |= no_limit | {
+                "limits": {name: self._stated(it, usual) for name, it in self.limits.items()}
+            }
+        elif self.limit is not None and (chosen := self._stated(self.limit, usual)) != usual.cost:
+            changes |= no_limit | {"cost": chosen}
         if usual.start is not None and not _inside(usual.start, usual.initial):
             changes["start"] = None
-        names = usual.state_names or ()
-        if self.start is not None and len(self.start) != len(names):
-            raise ProblemError(f"start = {self.start}: expected one number for each of {', '.join(names)}")
-        if self.limit is None:
+        if self.start is not None:
+            changes["start"], names = self.whole_start(self.start, usual.start or ()), usual.state_names or ()
+            if len(changes["start"]) != len(names):
+                raise ProblemError(
+                    f"start = {self.start}: expected one number for each of {', '.join(names)}"
+                )
+        if self.limit is None and self.limits is None:
             self._check_scale_of_money(usual)
-        changes |= self.model_dump(include={"name", "start", "budget", "max_budget"}, exclude_none=True)
+        changes |= self.model_dump(include={"name", "budget", "max_budget"}, exclude_none=True)
         return replace(usual, **changes)
+
+    def _stated(self, limit: Limit | str, usual: Problem) -> Limit | Constraint:
+        if isinstance(limit, str):
+            return self.own_constraint(limit, usual)
+        return replace(limit, outcome=self.outcome) if limit.outcome is first_state else limit
 
     def _check_scale_of_money(self, usual: Problem) -> None:
         """A floor in another unit of money would never bind, or never be reached."""
@@ -112,4 +164,6 @@ def _plain(value: Any) -> Any:
     """Arrays, tensors and tuples as lists."""
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import difflib
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from itertools import dropwhile
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from socc_models.problem.statement import MAX_SIZE
+
+CHECKED = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
 
 def as_list(value: object) -> list[Any]:
@@ -46,11 +57,41 @@ def nearest(word: object, valid: Iterable[str]) -> str:
     return difflib.get_close_matches(str(word)[:100].lower(), list(valid), n=1, cutoff=0)[0]
 
 
+def place_of(word: str, names: Sequence[str]) -> int | None:
+    """Where the word stands among the names: as it is written, or else in any spelling."""
+    if word in names:
+        return names.index(word)
+    return next((place for place, name in enumerate(names) if spelling(name) == spelling(word)), None)
+
+
+class Table(BaseModel):
+    """A table that a problem file may repeat, such as [[group]]."""
+
+    model_config = CHECKED
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: object) -> object:
+        keys, table = cls.model_fields, f"[[{cls.__name__.lower()}]]"
+        if not isinstance(given, dict):
+            raise ValueError(f"expected a table {table} of {', '.join(keys)}; got {reprlib.repr(given)}")
+        if unknown := [key for key in given if key not in keys]:
+            raise ValueError(
+                f"unknown key {reprlib.repr(unknown[0])}; {table} takes {', '.join(keys)}, and the model's "
+                "own keys go above the first table"
+            )
+        if missing := [key for key, field in keys.items() if field.is_required() and key not in given]:
+            raise ValueError(f"{table} needs {' and '.join(missing)}")
+        return given
+
+
 def explain(error: ValidationError, model: type[BaseModel], file_keys: Collection[str]) -> str:
     """The first fault, as one line that names the key and what would be valid."""
     fault: dict[str, Any] = dict(error.errors()[0])
     key, *inner = fault["loc"] or ("",)
-    place = f"{key}" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
+    # Before the first index, text is pydantic's name for one side of a union. After it, it is a table's key.
+    steps = dropwhile(lambda step: not isinstance(step, int), inner)
+    place = f"{key}" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     if key in file_keys:
         return f"'{key}' belongs in a problem file, where day_first and shrink go with prices"
     if fault["type"] == "extra_forbidden":

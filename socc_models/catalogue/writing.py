@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from socc_models.catalogue.limit_table import LIMITS, MEANINGS, keys_of, table_of_limit
+from socc_models.catalogue.limit_table import LIMITS, MEANINGS, keys_of, limit_entries
 from socc_models.catalogue.model import Model
 
 VERSION = 1
 SUMS_OF_MONEY = ("# If you change the unit of money above, change start, budget and this limit with it.",)
+SEVERAL_LIMITS = """\
+For up to four limits, delete budget and [limit] above, and repeat this table with any of the kinds.
+[[limit]]
+name = "tail"
+kind = "cvar"
+level = 0.95
+reference = 1.0
+budget = 0.12"""
+TABLES = ("group", "payment")
+NOT_TYPED = ("history", "history_period", "signal_starts")  # they come from files
 
 
 def to_toml(table: Mapping[str, object]) -> str:
@@ -19,6 +29,8 @@ def to_toml(table: Mapping[str, object]) -> str:
     def laid_out(value: object) -> Any:
         if isinstance(value, Mapping):
             return {key: laid_out(inner) for key, inner in value.items() if inner is not None}
+        if isinstance(value, list) and value and isinstance(value[0], Mapping):
+            return list(map(laid_out, value))
         if isinstance(value, list) and value and isinstance(value[0], list):
             rows: Any = tomlkit.item(value)
             return rows.multiline(True)
@@ -36,8 +48,10 @@ def entry(key: str, value: object, meaning: str | None) -> str:
 def commented(model: Model, lead: Collection[str] = (), omit: Collection[str] = ()) -> str:
     """A file that states `model`. The lines of `lead` stand in for the parameters in `omit`."""
     problem, fields = model.problem(), type(model).model_fields
-    limit = table_of_limit(problem.cost, model)
-    values = model.model_dump(exclude={*Model.model_fields, *omit, "history", "history_period"})
+    limits, hidden = limit_entries(model, problem), {*Model.model_fields, *omit, *NOT_TYPED}
+    values = {key: value for key, value in model.parameters().items() if key not in hidden}
+    tables = {"limit": limits["limit"]} | {key: values.pop(key) for key in TABLES if key in values}
+    examples = [*filter(None, ["" if model.limits else SEVERAL_LIMITS, model.example_tables])]
     states = ", ".join(problem.state_names or ())
     own = [f"#   {model.own_limit}: the model's own, which takes no numbers"] if model.own_limit else []
     lines = [
@@ -50,14 +64,15 @@ def commented(model: Model, lead: Collection[str] = (), omit: Collection[str] = 
         *(entry(key, value, fields[key].description) for key, value in values.items()),
         "",
         entry("start", problem.start, f"{fields['start'].description}: {states}"),
-        entry("budget", problem.budget, fields["budget"].description),
-        entry("max_budget", problem.max_budget, fields["max_budget"].description),
+        entry("budget", limits["budget"], fields["budget"].description),
+        entry("max_budget", limits["max_budget"], fields["max_budget"].description),
         "",
-        f"# One limit, on this outcome: {model.watches}. The kinds, each with its keys:",
+        f"# A limit on this outcome: {model.watches}. The kinds, each with its keys:",
         *(f"#   {kind} ({', '.join(keys_of(kind))}): {MEANINGS[kind]}" for kind in LIMITS),
         *own,
+        *(f"#   {kind}: {meaning}" for kind, meaning in model.more_limits.items()),
         *(SUMS_OF_MONEY if model.money_paid_in() else ()),
-        "[limit]",
-        to_toml(limit),
+        to_toml(tables),
+        *(line and f"# {line}" for example in examples for line in [*example.split("\n"), ""]),
     ]
     return "\n".join(lines)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from socc_models.catalogue.fund import Fund
+from socc_models.catalogue.market import asset_name
 from socc_models.catalogue.parameters import as_list
 from socc_models.catalogue.writing import commented, entry
 from socc_models.errors import ProblemError
@@ -45,7 +46,7 @@ class Calibration:
         """A fund's parameters, rounded so that the same prices define the same problem on any machine."""
         found = self.estimates
         return {
-            "assets": [f"{name} (asset)" if name == "cash" else name for name in self.history.assets],
+            "assets": list(map(asset_name, self.history.assets)),
             "drift": self.drift.round(6).tolist(),
             "volatility": found.volatility.round(6).tolist(),
             "correlation": found.correlation.round(9).tolist(),
