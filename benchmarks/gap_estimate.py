@@ -63,9 +63,7 @@ def true_gap(solution: Solution, found: Evaluation, optimum: Optimum) -> Estimat
     """The optimal objective less the policy's, at its alpha and in the estimate's units."""
     policy = solution.policy(found.key)
     weights = np.array([1 - policy.alpha, -policy.alpha]) / found.span
-    best = float(
-        weights @ optimum(found.start, float(solution.scales.prices(policy.weights)))
-    )
+    best = float(weights @ optimum(found.start, float(solution.scales.prices(policy.weights))))
     starts = solution.scales.span.new_tensor(found.start).repeat(PATHS, 1)
     outcomes = policy.outcomes(starts, solution.draws("test").seeded(0, "true gap"))[:, 0]
     return Estimate.of(best - outcomes @ outcomes.new_tensor(weights))

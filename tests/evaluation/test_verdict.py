@@ -117,7 +117,9 @@ def test_a_plan_that_plain_simulation_contradicts_is_never_called_met(evaluated,
 
 def test_a_sure_overspend_under_a_scenario_is_named_however_small(fund_evaluation):
     def warnings(risk):
-        return replace(fund_evaluation, scenarios={"frost": Figures(risk, risk, [risk])}).summary()["warnings"]
+        return replace(fund_evaluation, scenarios={"frost": Figures(risk, risk, [risk])}).summary()[
+            "warnings"
+        ]
 
     assert any("broken with frost" in warning for warning in warnings(Estimate(0.080002, 1e-7)))
     assert not any("frost" in warning for warning in warnings(Estimate(0.080002, 1e-5)))
