@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import json
 import math
-import os
-import re
-import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import urlsplit
 from uuid import UUID
 
 import click
 
 from socc.flows import options
+from socc.flows.cluster import MOST_SOLVES, cluster
 from socc.flows.running import OTHER, complain, print_json
 from socc.flows.solve_commands import session
-from socc.tasks.errors import BadInput, ServiceError
-
-MOST_SOLVES = 1000
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-UNIT = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
+from socc.tasks.errors import BadInput
 
 
 def _values(text: str) -> list[str]:
@@ -45,33 +38,6 @@ def _check_seeds_differ(seeds: int, given: Iterable[str]) -> None:
         )
 
 
-@contextmanager
-def _cluster(scheduler: str | None, workers: int) -> Iterator[Callable[[], str]]:
-    """Yields a function that waits for the scheduler and returns its address."""
-    from socc.flows.services import Service
-
-    if scheduler is None:
-        with Service("dask", str(workers)) as cluster:
-            yield cluster.read_line
-        return
-    try:
-        parts = urlsplit(scheduler if "://" in scheduler else f"tcp://{scheduler}")
-        host, port = parts.hostname or "", parts.port or 8786
-    except ValueError:
-        raise BadInput(f"--scheduler is {scheduler!r}; expected an address such as tcp://HOST:8786") from None
-    if host not in ("127.0.0.1", "localhost", "::1") and not all(
-        os.environ.get(name, "").startswith("http") for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
-    ):
-        raise BadInput(
-            "workers on other machines need MLFLOW_TRACKING_URI and PREFECT_API_URL set to servers"
-        )
-    try:
-        socket.create_connection((host, port), timeout=10).close()
-    except OSError as error:
-        raise ServiceError(f"cannot reach the Dask scheduler at {scheduler} ({error}); start it") from error
-    yield lambda: scheduler
-
-
 @click.command()
 @click.argument("problem")
 @click.option(
@@ -82,13 +48,7 @@ def _cluster(scheduler: str | None, workers: int) -> Iterator[Callable[[], str]]
     help="Values of a parameter, a setting, budget, start or effort. Repeat it for every combination.",
 )
 @click.option("--seeds", type=click.IntRange(1), default=1, metavar="N", help="Seeds for each combination.")
-@click.option(
-    "--workers", type=click.IntRange(1), metavar="N", help="Local processes.  [default: one a core]"
-)
-@click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead.")
-@click.option(
-    "--wait", default="1m", show_default=True, metavar="TIME", help="Give up after so long with no worker."
-)
+@options.on_dask
 @options.solving
 @options.as_json
 def sweep(
@@ -107,7 +67,7 @@ def sweep(
     as_json: bool,
 ) -> int:
     """Solve variants of PROBLEM in parallel, on Dask."""
-    fixed, patience = options.overrides(settings, start, budget), _seconds(wait, "--wait")
+    fixed, patience = options.overrides(settings, start, budget), options.seconds(wait, "--wait")
     varied = {key: _values(text) for key, text in vary.items()}
     for key in varied:
         if key == "seed" or key in fixed or f"evaluation.{key}" in fixed:
@@ -116,20 +76,11 @@ def sweep(
             )
     if seeds > 1:
         _check_seeds_differ(seeds, [*fixed, *varied])
-    if workers and scheduler:
-        raise BadInput("--workers starts a local cluster and --scheduler names another; give one of them")
     if not 0 < (count := seeds * math.prod(map(len, varied.values()))) <= MOST_SOLVES:
         raise BadInput(f"the sweep has {count:,} solves; expected 1 to {MOST_SOLVES:,}")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with (
-        session(quiet=as_json) as (store, ready),
-        _cluster(scheduler, min(workers or cores, count)) as address,
-    ):
+    with session(quiet=as_json) as (store, ready), cluster(scheduler, workers, count, device) as address:
         from socc.flows import sweep as sweeping
-        from socc_models.dynamics.functions import pick_device
 
-        if scheduler is None:
-            pick_device(device)
         first = seed or 0
         solves = sweeping.members(problem, effort or "standard", range(first, first + seeds), fixed, varied)
         _ = store.experiment
@@ -176,13 +127,6 @@ def _serving(job: dict[str, Any]) -> Iterator[Callable[[], str]]:
                 withdraw(deployment)
 
 
-def _seconds(text: str, option: str) -> float:
-    found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*({UNIT})?", text.strip().lower())
-    if not found or not 1 <= (seconds := float(found[1]) * SECONDS[(found[2] or "s")[0]]) <= 366 * 86400:
-        raise BadInput(f"{option} is {text!r}; expected from 1s to a year, written as 90s, 15m, 6h, 1d or 2w")
-    return seconds
-
-
 @click.command()
 @click.argument("problem")
 @click.option("--cron", metavar="TEXT", help="When to fire, such as '0 7 * * 1-5'.")
@@ -206,7 +150,7 @@ def schedule(
     """Solve PROBLEM on a timetable, until stopped."""
     if (cron is None) == (every is None):
         raise click.UsageError("give either --cron '0 7 * * 1-5' or --every 1d")
-    timetable = (cron, None if every is None else _seconds(every, "--every"), timezone)
+    timetable = (cron, None if every is None else options.seconds(every, "--every"), timezone)
     overrides = options.overrides(settings, start, budget)
     effort, seed = effort or "standard", seed or 0
     parameters = {

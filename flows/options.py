@@ -1,10 +1,16 @@
 """The options that several commands share."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
+
+from socc.tasks.errors import BadInput
+
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+UNIT = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
 
 
 def numbers(text: str, option: str) -> list[float]:
@@ -15,6 +21,13 @@ def numbers(text: str, option: str) -> list[float]:
     except ValueError:
         pass
     raise click.UsageError(f"{option} must be finite numbers between commas, such as 1.0,0.5; got {text!r}")
+
+
+def seconds(text: str, option: str) -> float:
+    found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*({UNIT})?", text.strip().lower())
+    if not found or not 1 <= (total := float(found[1]) * SECONDS[(found[2] or "s")[0]]) <= 366 * 86400:
+        raise BadInput(f"{option} is {text!r}; expected from 1s to a year, written as 90s, 15m, 6h, 1d or 2w")
+    return total
 
 
 def pairs(_: click.Context, option: click.Parameter, given: Iterable[str]) -> dict[str, str]:
@@ -61,7 +74,7 @@ def budget[Command: Callable[..., Any]](meaning: str) -> Callable[[Command], Com
 
 
 def solving[Command: Callable[..., Any]](command: Command) -> Command:
-    """What `solve`, `sweep` and `schedule` all take."""
+    """What `solve`, `sweep`, `backtest` and `schedule` all take."""
     effort = click.Choice(["quick", "standard", "thorough"], case_sensitive=False)
     for option in (
         device,
@@ -70,6 +83,25 @@ def solving[Command: Callable[..., Any]](command: Command) -> Command:
         click.option("--effort", type=effort, help="How long to train.  [default: standard]"),
         budget("The limit on the expected cost."),
         click.option("--start", metavar="X", help="The starting state, such as 1.0,0.5."),
+    ):
+        command = option(command)
+    return command
+
+
+def on_dask[Command: Callable[..., Any]](command: Command) -> Command:
+    """What `sweep` and `backtest` both take."""
+    for option in (
+        click.option(
+            "--wait",
+            default="1m",
+            show_default=True,
+            metavar="TIME",
+            help="Give up after so long with no worker.",
+        ),
+        click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead."),
+        click.option(
+            "--workers", type=click.IntRange(1), metavar="N", help="Local processes.  [default: one a core]"
+        ),
     ):
         command = option(command)
     return command

@@ -187,8 +187,8 @@ def export(run: str, out: Path, kind: str, as_json: bool) -> None:
 def clean(given: tuple[str, ...], yes: bool, force: bool, as_json: bool) -> None:
     """Show, and on confirmation remove, dead runs and unused samples.
 
-    With RUN, a solve or a sweep, remove that instead, with the stages and samples that only it needs. What
-    another solve or a registered model needs always stays.
+    With RUN, a solve, a sweep or a backtest, remove that instead, with the stages and samples that only it
+    needs. What another solve or a registered model needs always stays.
     """
     from socc.flows.display import say, table
     from socc.tasks import housekeeping

@@ -13,7 +13,7 @@ from socc.tasks import records as tag
 from socc.tasks.errors import BadInput, Denied
 from socc.tasks.files import PARTIAL, require_format
 from socc.tasks.records import Query, Record
-from socc.tasks.store import SAMPLES, SOLVES, Store
+from socc.tasks.store import BATCHES, SAMPLES, SOLVES, Store
 from socc.tasks.store.registry import registered
 
 # As `Store.path` and `atomically` name them. Any other file in that folder is the user's.
@@ -41,8 +41,8 @@ class Litter:
 
 
 def to_free(store: Store, given: Iterable[str], *, force: bool = False) -> list[str]:
-    """The IDs of the solves and sweeps that a user's RUNs name, unless one of them is in use."""
-    named = [store.find(text, (*SOLVES, "sweep")) for text in given]
+    """The IDs of the solves and batches that a user's RUNs name, unless one of them is in use."""
+    named = [store.find(text, (*SOLVES, *BATCHES)) for text in given]
     models = registered(store) if named else {}
     for run in named:
         if run.run_id in models:
@@ -157,7 +157,7 @@ class _Family:
             self.children[run.parent].append(run)
 
     def is_busy(self, run: Record) -> bool:
-        """Whether a process is at work on it or on its parent. A sweep's solves lend one another stages."""
+        """Whether a process is at work on it or on its parent. A batch's solves lend one another stages."""
         parent = self.runs.get(run.parent)
         return bool(self.store.alive(run) or (parent and run.kind in SOLVES and self.store.alive(parent)))
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 SAMPLES = "samples/"
 SOLVES = ("solve", "retrain")
+BATCHES = ("sweep", "backtest")  # the kinds of run that solves nest under
 LONGEST_TEXT = 5000  # MLflow cuts or refuses longer tags and parameters
 RUNS_A_PAGE, EXPERIMENTS_A_SEARCH = 1000, 100
 
