@@ -1,4 +1,4 @@
-"""Many solves under one MLflow run, as one graph of stage tasks on Dask in which shared stages appear once."""
+"""Many solves under one MLflow run, as a graph of stage tasks on Dask in which shared stages appear once."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence

@@ -21,12 +21,22 @@ from socc_models.catalogue.overrides import override
 from socc_models.catalogue.parameters import as_list, nearest, spelling
 from socc_models.catalogue.writing import VERSION, commented, to_toml
 from socc_models.errors import ProblemError
-from socc_models.prices import with_estimates
+from socc_models.prices.calibration import Calibrator, calibrate, with_estimates
 from socc_models.problem.noise import Scenarios
 from socc_models.problem.statement import Problem
 from socc_models.text_file import read_text
 
-__all__ = ["MODELS", "Resolved", "build_problem", "identity", "migrated", "read", "resolve", "template"]
+__all__ = [
+    "MODELS",
+    "Resolved",
+    "build_problem",
+    "identity",
+    "migrated",
+    "model_of",
+    "read",
+    "resolve",
+    "template",
+]
 
 MAX_BYTES = 5_000_000
 
@@ -40,7 +50,9 @@ class Resolved(NamedTuple):
     """What is too large for text: a fund's scenarios, by the digest that stands for them there."""
 
 
-def read(source: str | Path, overrides: Mapping[str, object] | None = None) -> Resolved:
+def read(
+    source: str | Path, overrides: Mapping[str, object] | None = None, calibrator: Calibrator = calibrate
+) -> Resolved:
     """A built-in model's name or a TOML file, with overrides.
 
     Defaults are filled in, and a prices file is calibrated afresh and inlined. Overrides may be text, as
@@ -54,7 +66,7 @@ def read(source: str | Path, overrides: Mapping[str, object] | None = None) -> R
         if not built_in:
             table.setdefault("name", path.stem)
         if _model_named(table.get("model")) is MODELS["fund"]:
-            table = _with_data(table, path.parent, typed=set(map(spelling, overrides)))
+            table = _with_data(table, path.parent, set(map(spelling, overrides)), calibrator)
         return _resolved(_model(_respelled(table)))
     except ProblemError as error:
         raise error if built_in else ProblemError(f"{path}: {error}") from None
@@ -67,12 +79,16 @@ def resolve(source: str | Path, overrides: Mapping[str, object] | None = None) -
 
 def build_problem(text: str, tables: Mapping[str, Tensor] | None = None) -> Problem:
     """The Problem that `read`'s text and tables define."""
+    return model_of(text, tables).problem()
+
+
+def model_of(text: str, tables: Mapping[str, Tensor] | None = None) -> Model:
     table = _parse(text)
     if "scenarios" in table:
         if (paths := (tables or {}).get(table["scenarios"])) is None:
             raise ProblemError("the text only names its scenarios; use build_problem(*read(file))")
         table["scenarios"] = Scenarios(paths)
-    return _model(table).problem()
+    return _model(table)
 
 
 def identity(text: str) -> str:
@@ -127,13 +143,16 @@ def _respelled(value: Any) -> Any:
     return result
 
 
-def _with_data(stated: dict[str, Any], beside: Path, typed: set[str]) -> dict[str, Any]:
+def _with_data(
+    stated: dict[str, Any], beside: Path, typed: set[str], calibrator: Calibrator
+) -> dict[str, Any]:
     """A fund's table with what its files hold. A path that was typed starts from the current folder."""
     prices_in, scenarios_in = (Path() if key in typed else beside for key in ("prices", "scenarios"))
     table, unused = stated, unused_keys(stated.get("returns"), "scenarios" in stated)
     refuse_unused(stated, unused)
     if "prices" in stated:
-        table = {key: value for key, value in with_estimates(table, prices_in).items() if key not in unused}
+        estimated = with_estimates(table, prices_in, calibrator)
+        table = {key: value for key, value in estimated.items() if key not in unused}
     if "scenarios" in stated:
         from socc_models.prices.scenarios import with_scenarios  # pyarrow is slow to import
 

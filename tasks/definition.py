@@ -54,13 +54,11 @@ class Definition:
     def read(given: str, parameters: Mapping[str, object]) -> Definition:
         """From a built-in model's name, a TOML file, FILE.py or FILE.py:name. It never touches a GPU."""
         if not (python := re.fullmatch(r"(.+\.py)(?::(\w+))?", given, re.IGNORECASE)):
-            from socc_models.problem_file import build_problem, read
+            from socc_models.problem_file import read
 
             with watching() as reads:
                 text, paths = read(given, parameters)
-            check_problem(problem := build_problem(text, paths), CPU)
-            data = _digests(reads.files - {Path(given).resolve()})
-            return Definition(problem.name, toml=text, constants=paths, data=data)._remembering(problem)
+            return Definition.of_text(text, paths, data_files(reads, given))
         if parameters:
             raise BadInput(
                 f"there is no setting {next(iter(parameters))!r}, and a Python problem has no parameters "
@@ -71,6 +69,14 @@ class Definition:
             check_problem(problem := importer.problem(variable), CPU)
             name = file.stem if problem.name == Problem.name else problem.name
             return _of_python(name, problem, variable, importer.sources, reads)
+
+    @staticmethod
+    def of_text(text: str, tables: Constants, data: dict[str, str]) -> Definition:
+        """From what `problem_file.read` returns."""
+        from socc_models.problem_file import build_problem
+
+        check_problem(problem := build_problem(text, tables), CPU)
+        return Definition(problem.name, toml=text, constants=tables, data=data)._remembering(problem)
 
     def current(self) -> Definition:
         """In today's form, so that a run of release 0.1.0 does not pass its sources on."""
@@ -194,6 +200,11 @@ def _flattened(table: dict[str, Any]) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def data_files(reads: Reads, problem_file: str) -> dict[str, str]:
+    """The digest of each file that was read along with a problem file."""
+    return _digests(reads.files - {Path(problem_file).resolve()})
 
 
 def _digests(files: Iterable[Path]) -> dict[str, str]:

@@ -18,6 +18,10 @@ class Damaged(BadInput):
     """A stored run was deleted, or one of its files is not what was written."""
 
 
+class Unfinished(RuntimeError):
+    """A solve that a backtest needs has failed."""
+
+
 class ServiceError(RuntimeError):
     """A server or a store that the pipeline needs does not answer."""
 

@@ -47,11 +47,17 @@ class Request:
     def new(
         problem: str, effort: str = "standard", seed: int = 0, overrides: Mapping[str, object] = {}
     ) -> Request:
-        """`overrides` holds stages' settings and the model's parameters alike."""
+        settings, parameters = Request.split(effort, seed, overrides)
+        return Request(Definition.read(problem, parameters), effort, settings).checked()
+
+    @staticmethod
+    def split(
+        effort: str, seed: int, overrides: Mapping[str, object]
+    ) -> tuple[dict[str, Settings], dict[str, object]]:
+        """Every stage's settings, and the model's parameters. `overrides` holds both alike."""
         settings = {key: value for key, value in overrides.items() if is_setting(key)}
         parameters = {key: value for key, value in overrides.items() if key not in settings}
-        chosen = stage_settings(effort, seed, settings)
-        return Request(Definition.read(problem, parameters), effort, chosen)._checked()
+        return stage_settings(effort, seed, settings), parameters
 
     @staticmethod
     def resumed(
@@ -72,7 +78,7 @@ class Request:
             raise BadInput(
                 f"{only} needs {missing[0]}, which {run} lacks; run `socc solve --from {run.run_id[:8]}`"
             )
-        return Request(earlier.definition.current(), earlier.effort, settings, kept, only)._checked()
+        return Request(earlier.definition.current(), earlier.effort, settings, kept, only).checked()
 
     @staticmethod
     def of(store: Store, run: Record) -> Request:
@@ -83,7 +89,7 @@ class Request:
             **stored | {"definition": Definition.load(stored["definition"], partial(store.fetch, run))}
         )
 
-    def _checked(self) -> Request:
+    def checked(self) -> Request:
         """A start or a budget out of range would otherwise fail only after the training."""
         problem, chosen = self.definition.build(), self.settings[EVALUATION]
         start = problem.start if chosen["start"] is None else chosen["start"]

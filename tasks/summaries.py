@@ -13,11 +13,15 @@ from socc.tasks.store import Store
 SUMMARY = "summary.json"
 
 
+def read_summary(store: Store, solve: Record) -> dict[str, Any]:
+    return dict(json.loads(store.fetch(store.get(solve.stages["evaluation"]), SUMMARY).read_bytes()))
+
+
 def stored_summary(store: Store, solve: Record) -> dict[str, Any] | None:
     """None if the solve has no evaluation, or that was deleted or damaged."""
     if "evaluation" in solve.stages:
         with suppress(BadInput):
-            return dict(json.loads(store.fetch(store.get(solve.stages["evaluation"]), SUMMARY).read_bytes()))
+            return read_summary(store, solve)
     return None
 
 

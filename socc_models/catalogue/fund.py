@@ -104,13 +104,13 @@ class Fund(Market):
         return [*start, *usual[1:]] if len(start) == 1 else start
 
     def own_constraint(self, kind: str, usual: Problem) -> Expectation:
-        ledger = self._ledger()
+        ledger = self.ledger()
         return (
             Expectation(running=ledger.turnover) if kind == "turnover" else Expectation(ledger.max_drawdown)
         )
 
     def equations(self) -> Problem:
-        names, ledger = self.asset_names, self._ledger()
+        names, ledger = self.asset_names, self.ledger()
         others = self._other_states(ledger)
         starts = [start for _, start in others]
 
@@ -132,7 +132,7 @@ class Fund(Market):
             scenarios={label: stepping(law) for label, law in self.stressed_returns(ledger.dt).items()},
         )
 
-    def _ledger(self) -> Ledger:
+    def ledger(self) -> Ledger:
         kinds = list((self.limits or {}).values())
         paid = paid_in_each_step(self.payment or (), self.horizon, self.steps)
         return Ledger(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -172,7 +172,13 @@ def calibrate(
     return Calibration(Path(path), history, estimate(history), day_first, shrink)
 
 
-def with_estimates(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+Calibrator = Callable[..., Calibration]
+"""`calibrate`, or a function with its arguments that uses only some of the prices."""
+
+
+def with_estimates(
+    table: Mapping[str, Any], folder: Path, calibrator: Calibrator = calibrate
+) -> dict[str, Any]:
     """A problem file's table with estimates in place of its `prices`. What the file states itself stands."""
     stated = dict(table)
     prices, assets = stated.pop("prices"), stated.pop("assets", None)
@@ -183,7 +189,7 @@ def with_estimates(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         if not isinstance(value, bool):
             raise ProblemError(f"{key} = {reprlib.repr(value)}: should be true or false")
     columns = [str(asset) for asset in as_list(assets)] if assets else None
-    return calibrate(folder / os.path.expanduser(prices), assets=columns, **options).parameters() | stated
+    return calibrator(folder / os.path.expanduser(prices), assets=columns, **options).parameters() | stated
 
 
 def _rows(rows: Sequence[int], most: int = 8) -> str:

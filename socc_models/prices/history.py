@@ -18,6 +18,7 @@ from socc_models.prices.returns import compounded, growth, step_back
 from socc_models.prices.sheet import Column, read_sheet
 
 SLIP = 8  # a price that moves by this factor and then back is in another unit, or has lost its decimal mark
+SPARE_DATES = 4  # beyond one for each asset, so that the covariance's inverse has a mean
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ def read_history(path: Path, day_first: bool | None = None, assets: Sequence[str
         absent = [name for name, price in zip(names, table[:, step], strict=True) if np.isnan(price)]
         more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
         left_out[f"no price for {', '.join(absent[:3])}{more}"].append(rows[step])
-    if len(steps := np.flatnonzero(used)) < len(names) + 4:
+    if len(steps := np.flatnonzero(used)) < (fewest := len(names) + SPARE_DATES):
         raise ProblemError(
             f"only {len(steps)} dates have a price for every asset, and {len(names)} assets need "
-            f"{len(names) + 4}; add dates, or drop assets ({names[np.isnan(table).sum(1).argmax()]!r} first)"
+            f"{fewest}; add dates, or drop assets ({names[np.isnan(table).sum(1).argmax()]!r} first)"
         )
     by_reason = {reason: sorted(set(rows)) for reason, rows in left_out.items() if rows}
     return History(names, [days[i] for i in steps], [rows[i] for i in steps], table.T[used], by_reason, notes)

@@ -1,4 +1,4 @@
-"""A solve's report: one HTML file that needs no script and no network."""
+"""The reports of a solve and of a backtest: each is one HTML file that needs no script and no network."""
 
 from socc.tasks.report.page import render_report
 

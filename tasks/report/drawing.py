@@ -5,8 +5,10 @@ from __future__ import annotations
 import base64
 import io
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -39,7 +41,7 @@ def panels(count: int, height: float, columns: int = 3, width: float = WIDTH) ->
 
 
 def label(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
-    """The one way by which users' names enter a figure: shortened, and never read as mathematics."""
+    """Users' names enter a figure shortened, and are never read as mathematics."""
     ax.set_xlabel(shortened(x), color=INK, fontsize=9.5, parse_math=False)
     ax.set_ylabel(shortened(y), color=INK, fontsize=9.5, parse_math=False)
     ax.set_title(shortened(title, 32), color=INK, fontsize=10, loc="left", parse_math=False)
@@ -52,6 +54,22 @@ def shortened(text: str, longest: int = LONGEST_LABEL) -> str:
 
 def legend(ax: Axes) -> None:
     ax.legend(frameon=False, fontsize=9, labelcolor=INK)
+
+
+def legend_beside(ax: Axes, lines: Mapping[str, Artist]) -> None:
+    """For lines that users have named."""
+    names = [shortened(name, 24) for name in lines]
+    key = ax.legend(
+        lines.values(),
+        names,
+        frameon=False,
+        fontsize=9,
+        labelcolor=INK,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+    )
+    for text in key.get_texts():
+        text.set_parse_math(False)
 
 
 def picture(figure: Figure, caption: str) -> Picture:

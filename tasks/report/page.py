@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.resources import files
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from socc.tasks.report import decision_figures, path_figures
 from socc_models.evaluation import Evaluation, verdict
@@ -16,13 +16,27 @@ from socc_models.problem.statement import Problem
 MOST_LISTED = 12  # states or controls in a table; the rest fold away
 
 
+def fill(template: str, **values: object) -> str:
+    """A page from one of this package's templates. Every value is escaped."""
+
+    def text(name: str) -> str:
+        return files("socc.tasks.report").joinpath(name).read_text("utf-8")
+
+    templates = Environment(
+        loader=FunctionLoader(text),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(plain=plain, with_error=with_error, percent=percent)
+    return templates.get_template(template).render(style=text("report.css"), **values)
+
+
 def render_report(problem: Problem, evaluation: Evaluation, histories: path_figures.Histories) -> str:
     """The HTML page. `histories` holds each stage's (iteration, loss) pairs."""
-    templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    templates.filters.update(plain=plain, with_error=with_error, percent=percent)
-    folder = files("socc.tasks.report")
-    return templates.from_string(folder.joinpath("report.html.j2").read_text("utf-8")).render(
-        style=folder.joinpath("report.css").read_text("utf-8"),
+    return fill(
+        "report.html.j2",
         problem=problem,
         found=evaluation,
         summary=evaluation.summary(),

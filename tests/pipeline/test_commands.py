@@ -199,6 +199,7 @@ def test_new_and_calibrate_write_problem_files_and_replace_none(empty):
         ("advise RUN --time 0 --state 1,2", "expected 1: level"),
         ("advise RUN --time 0 --state nan", "finite numbers"),
         ("advise ' --time 0 --state 0", "no solve's ID"),
+        ("backtest fund --since 2020-01-01", "fund has no prices"),
         ("sweep fund --vary budget=1,2 --seeds 501", "1,002 solves"),
         ("sweep fund --seeds 3 --set seed=5", "would train the same networks 3 times"),
         (f"sweep fund --seeds 2 {' '.join(f'--set {name}.seed=5' for name in ALL[:-1])}", "--seed N"),
