@@ -12,6 +12,11 @@ from socc.flows.running import INFEASIBLE, complain, print_json
 from socc.flows.solve_commands import session
 
 DATE = click.DateTime(["%Y-%m-%d", "%Y-%m", "%Y"])
+TITLES = {
+    "mandates": "Final wealth in each mandate:",
+    "strategies": "Over the whole backtest:",
+    "tails": "In the complete mandates:",
+}
 
 
 @click.command()
@@ -75,9 +80,9 @@ def _show(result: Mapping[str, Any]) -> None:
     from socc.flows.display import say, table
     from socc.tasks.report.backtest_tables import tables
 
-    for found in tables(result).values():
+    for name, found in tables(result).items():
         if found.rows:
-            say("")
+            say("", TITLES[name])
             table(found.rows, found.heads)
     say("", *(f"Warning: {warning}" for warning in result["warnings"]))
     say(f"run     {result['run_id']}", f"report  {result['report']}")

@@ -39,7 +39,7 @@ class FundDesk:
         self.control_names: Sequence[str] = problem.control_names or ()
         self.benchmarks: Mapping[str, Sequence[float]] = benchmarks(fund, mixes)
         self.warnings: Sequence[str] = [*warnings, *breaking_rules(self.benchmarks, problem)]
-        self._prices = dict(zip(history.dates, torch.tensor(history.prices), strict=True))
+        self._prices: dict[date, Tensor] = dict(zip(history.dates, torch.tensor(history.prices), strict=True))
         self._known_before, self._shows_holdings = known_before, fund.ledger().has_holdings
         # Turnover needs the holdings, even where the policy does not.
         self._ledger = replace(fund.ledger(), has_holdings=True)
@@ -85,7 +85,7 @@ class FundDesk:
         return x if self._shows_holdings else torch.cat([x[:, :1], x[:, self._held.stop :]], 1)
 
     def _returns(self, step: Step, day: date) -> Tensor:
-        return (self._prices[day] / self._prices[step.dates[0]] - 1)[None]
+        return self._prices[day].div(self._prices[step.dates[0]]).sub(1)[None]
 
     def _marked(self, t: Tensor, x: Tensor, u: Tensor, step: Step, day: date) -> Tensor:
         """The books on a day of the step: with the interest so far, and before the payments at its end."""

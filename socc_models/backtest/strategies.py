@@ -53,4 +53,4 @@ def nearest_constant(solution: Solution, start: Sequence[float], budget: Budgets
     _, best, _ = search.within_budget(
         scales.control_mean[None], scales.ladders([0.5])[-1], budgets, lambda u: search.hold(u, paths).mean(1)
     )
-    return best.tolist()
+    return list(best.tolist())

@@ -1,6 +1,7 @@
 """A backtest's figures: what each strategy was worth, and what the plan held."""
 
 from itertools import chain, cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,7 +23,7 @@ def values(found: Backtest) -> Picture:
     for name, colour in zip(found.names, chain([PLAN, CONSTANT], cycle(OTHERS)), strict=False):
         own, is_plan = found.values(name), name == backtest.PLAN
         days, worth = np.array(list(own), "datetime64[D]"), np.array(list(own.values()))
-        style = {"color": colour, "linewidth": 1.5 if is_plan else 1.0, "zorder": 2 + is_plan}
+        style: dict[str, Any] = {"color": colour, "linewidth": 1.5 if is_plan else 1.0, "zorder": 2 + is_plan}
         (lines[name],) = above.plot(days, worth, **style)
         below.plot(days, -drawdowns(worth), **style)
     below.yaxis.set_major_formatter(PercentFormatter(1))

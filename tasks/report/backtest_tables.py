@@ -44,7 +44,9 @@ def tables(result: Mapping[str, Any]) -> dict[str, Table]:
 def _mandate(mandate: Mapping[str, Any]) -> list[str]:
     tails = mandate["tails"]
     words = [
-        f"{name}: " * (len(tails) > 1) + f"below {plain(tail['below'])}" + ", reached" * tail["reached"]
+        f"{name}: " * (len(tails) > 1)
+        + "not " * (not tail["reached"])
+        + f"reached (edge {plain(tail['below'])})"
         for name, tail in tails.items()
     ]
     return [

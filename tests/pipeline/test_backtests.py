@@ -8,9 +8,8 @@ FUND = """
 model = "fund"
 name = "<script>"
 prices = "prices.csv"
-long_only = true
 min_weight = [0.5, 0]
-trading_cost = 0.002
+max_weight = 0.6
 horizon = 0.5
 steps = 2
 limit = [{name = "<u>", kind = "cvar", level = 0.9, reference = 1.0, budget = 0.08}]
@@ -25,7 +24,7 @@ def test_a_backtest_goes_on_through_a_refused_mandate(empty):
     pd.DataFrame(100 * np.exp(moves.cumsum(0)), days, [ASSET, "B"]).to_csv(empty.folder / "prices.csv")
     (empty.folder / "fund.toml").write_text(FUND)
     asked = ("--since", "2020-01-01", "--mix", f"{MIX}=B:0.6", "--workers", 1)
-    result = empty.json("backtest", "fund.toml", *asked, *BRIEFLY)
+    result = empty.json("backtest", "fund.toml", *asked, *BRIEFLY, "--set", "batch=64", "--set", "width=16")
 
     first, second = result["mandates"]
     assert (first["start"], first["complete"], first["refused"]) == ("2020-01-31", True, False)
