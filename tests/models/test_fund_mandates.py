@@ -219,6 +219,14 @@ def test_the_templates_examples_work_once_switched_on(stated):
     assert all(f"# {key} =" in above for key in ("min_weight", "max_weight", "returns", "scenarios"))
 
 
+def test_the_manuals_mandate_states_what_it_says(stated):
+    manual = (PRICES.parents[1] / "docs/models.md").read_text("utf-8")
+    lines = manual.partition('```toml\nmodel = "fund"')[2].partition("```")[0]
+    problem = stated(lines, {"prices": PRICES})
+    assert problem.controls == Polytope([0] * 5, [0.4] * 4 + [1], [[1, 1, 0, 0, 0]], [0.6], total=1)
+    assert problem.budget == {"tail": 0.1, "turnover": 1.2}
+
+
 def test_python_takes_the_same_parameters_and_a_file_can_be_written_from_them():
     parameters = {
         "group": [{"assets": ("stock",), "max": 0.5}],
