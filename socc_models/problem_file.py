@@ -98,7 +98,7 @@ def template(model: str) -> str:
 
 def _parse(text: str) -> dict[str, Any]:
     try:
-        return _respelled(tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " ")))
+        return dict(_respelled(tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))))
     except RecursionError:
         raise ProblemError("it is not valid TOML: its brackets nest too deeply") from None
     except tomllib.TOMLDecodeError as error:

@@ -47,6 +47,11 @@ def keys_of(kind: str) -> list[str]:
     return [field.name for field in fields(LIMITS[kind]) if field.name != "outcome"] if kind in LIMITS else []
 
 
+def as_tables(entry: object) -> list[dict[str, Any]]:
+    """A limit may be given by its kind alone."""
+    return [item if isinstance(item, dict) else {"kind": item} for item in as_list(entry)]
+
+
 def refuse_unnamed(kinds: Sequence[str]) -> NoReturn:
     raise ProblemError(
         f"[limit] takes one limit, got {' and '.join(map(repr, kinds))}; "
@@ -74,7 +79,7 @@ def with_limits(table: Mapping[str, Any], model: type[Model]) -> dict[str, Any]:
     if "limit" not in parameters:
         return parameters
     entry = parameters.pop("limit")
-    tables = [item if isinstance(item, dict) else {"kind": item} for item in as_list(entry)]
+    tables = as_tables(entry)
     if isinstance(entry, list) and any(key in given for given in tables for key in NAMED_KEYS):
         return _with_named_limits(parameters, tables, model)
     if len(named := _kinds_named(entry)) > 1:

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from socc_models.catalogue.limit_table import BUDGETS, limit_kind
+from socc_models.catalogue.limit_table import BUDGETS, as_tables, limit_kind
 from socc_models.catalogue.parameters import as_list, spelling
 from socc_models.errors import ProblemError
 
@@ -78,8 +78,8 @@ def _drop_budgets(table: dict[str, Any]) -> None:
 
 def _named_limit(table: dict[str, Any], name: str, may_be_new: bool) -> dict[str, Any]:
     """A lone limit becomes the first of several, and takes the file's budgets with it."""
-    stated = as_list(table.get("limit", []))
-    limits = table["limit"] = [limit if isinstance(limit, dict) else {"kind": limit} for limit in stated]
+    limits = as_tables(table.get("limit", []))
+    table["limit"] = limits
     for limit in limits:
         limit.setdefault("name", limit_kind(limit.get("kind", "limit")))
     if len(limits) == 1:

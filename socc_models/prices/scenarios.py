@@ -90,7 +90,7 @@ def _growth(table: ScenarioTable, assets: list[str]) -> Array:
     sizes = np.median(np.abs(numbers), axis=(0, 1))
     are_returns = (numbers < 0).any() and sizes.min() < LARGEST_USUAL_RETURN
     if len(bad := np.argwhere(numbers < -1 if are_returns else numbers <= 0)):
-        path, date, asset = bad[0]
+        path, date, asset = bad[0].tolist()
         raise ProblemError(
             f"{assets[asset]!r} holds {numbers[*bad[0]]:g} {table.where(path, date)}; expected prices above "
             "0 or returns such as 0.012 for 1.2 %. If it is no asset, name it in signals = [...]"
