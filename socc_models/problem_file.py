@@ -7,10 +7,11 @@ import json
 import re
 import reprlib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from socc_models.catalogue import MODELS
@@ -22,6 +23,7 @@ from socc_models.catalogue.parameters import as_list, nearest, spelling
 from socc_models.catalogue.writing import VERSION, commented, to_toml
 from socc_models.errors import ProblemError
 from socc_models.prices import with_estimates
+from socc_models.prices.forecast import with_forecast
 from socc_models.problem.noise import Scenarios
 from socc_models.problem.statement import Problem
 from socc_models.text_file import read_text
@@ -29,6 +31,8 @@ from socc_models.text_file import read_text
 __all__ = ["MODELS", "Resolved", "build_problem", "identity", "migrated", "read", "resolve", "template"]
 
 MAX_BYTES = 5_000_000
+TABLED: dict[str, Callable[[Tensor], object]] = {"scenarios": Scenarios, "innovations": Tensor.tolist}
+"""The keys whose numbers are kept beside the text, and how each becomes a parameter again."""
 
 
 class Resolved(NamedTuple):
@@ -37,7 +41,7 @@ class Resolved(NamedTuple):
     text: str
     """Canonical TOML."""
     tables: dict[str, Tensor]
-    """What is too large for text: a fund's scenarios, by the digest that stands for them there."""
+    """What is too large for text, by the digest that stands for it there: scenarios, or innovations."""
 
 
 def read(source: str | Path, overrides: Mapping[str, object] | None = None) -> Resolved:
@@ -53,25 +57,27 @@ def read(source: str | Path, overrides: Mapping[str, object] | None = None) -> R
         override(table, overrides)
         if not built_in:
             table.setdefault("name", path.stem)
-        if _model_named(table.get("model")) is MODELS["fund"]:
-            table = _with_data(table, path.parent, typed=set(map(spelling, overrides)))
+        readers = {"fund": _with_data, "battery": with_forecast}
+        if with_data := readers.get(_model_named(table.get("model")).kind):
+            # A path that was typed starts from the current folder.
+            table = with_data(table, lambda key: Path() if key in map(spelling, overrides) else path.parent)
         return _resolved(_model(_respelled(table)))
     except ProblemError as error:
         raise error if built_in else ProblemError(f"{path}: {error}") from None
 
 
 def resolve(source: str | Path, overrides: Mapping[str, object] | None = None) -> str:
-    """`read`'s text, which is self-contained unless the problem has a file of scenarios."""
+    """`read`'s text, which is self-contained unless the problem has scenarios or innovations."""
     return read(source, overrides).text
 
 
 def build_problem(text: str, tables: Mapping[str, Tensor] | None = None) -> Problem:
     """The Problem that `read`'s text and tables define."""
     table = _parse(text)
-    if "scenarios" in table:
-        if (paths := (tables or {}).get(table["scenarios"])) is None:
-            raise ProblemError("the text only names its scenarios; use build_problem(*read(file))")
-        table["scenarios"] = Scenarios(paths)
+    for key in (key for key in TABLED if isinstance(table.get(key), str)):
+        if (numbers := (tables or {}).get(table[key])) is None:
+            raise ProblemError(f"the text only names its {key}; use build_problem(*read(file))")
+        table[key] = TABLED[key](numbers)
     return _model(table).problem()
 
 
@@ -127,9 +133,9 @@ def _respelled(value: Any) -> Any:
     return result
 
 
-def _with_data(stated: dict[str, Any], beside: Path, typed: set[str]) -> dict[str, Any]:
-    """A fund's table with what its files hold. A path that was typed starts from the current folder."""
-    prices_in, scenarios_in = (Path() if key in typed else beside for key in ("prices", "scenarios"))
+def _with_data(stated: dict[str, Any], folder_of: Callable[[str], Path]) -> dict[str, Any]:
+    """A fund's table with what its files hold."""
+    prices_in, scenarios_in = folder_of("prices"), folder_of("scenarios")
     table, unused = stated, unused_keys(stated.get("returns"), "scenarios" in stated)
     refuse_unused(stated, unused)
     if "prices" in stated:
@@ -169,8 +175,9 @@ def _resolved(model: Model) -> Resolved:
     tables: dict[str, Tensor] = {}
     table = {"version": VERSION, "model": model.kind, **model.parameters()}
     table |= {"name": problem.name, "start": problem.start} | limit_entries(model, problem)
-    if isinstance(problem.noise, Scenarios):
-        paths = problem.noise.paths.float().contiguous()
-        table["scenarios"] = f"sha256:{hashlib.sha256(paths.numpy().data).hexdigest()}"
-        tables[table["scenarios"]] = paths
+    for key in (key for key in TABLED if table.get(key) is not None):
+        given = problem.noise.paths if isinstance(problem.noise, Scenarios) else table[key]
+        numbers = torch.as_tensor(given, dtype=torch.float32, device="cpu").contiguous()
+        table[key] = f"sha256:{hashlib.sha256(numbers.numpy().data).hexdigest()}"
+        tables[table[key]] = numbers
     return Resolved(to_toml(table), tables)

@@ -182,10 +182,10 @@ def _of_python(
 
 
 def _flattened(table: dict[str, Any]) -> dict[str, Any]:
-    """A problem file under the keys that `--set` takes, with a digest in place of its history."""
+    """A problem file under the keys that `--set` takes, with a digest in place of a history or forecast."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        if key == "history":
+        if key in ("history", "forecast"):
             flat[key] = f"{len(value)} rows {digest_of(value)[:8]}"
         elif isinstance(value, dict):
             flat |= {f"{key}.{inner}": part for inner, part in value.items()}

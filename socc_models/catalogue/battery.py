@@ -1,90 +1,155 @@
-"""A battery that trades a price which reverts to a daily curve m(t). Time is in hours.
+"""A battery that trades each step at that step's price S, which it sees only then. Time is in hours.
 
-    dS = dm + reversion (m - S) dt + volatility dW        m(t) = mean_price + swing cos(2 pi (t - peak) / 24)
-    dQ = (inflow - outflow) dt        f = S (e outflow - inflow / e), with e^2 the round trip's efficiency
-    F = mean_price Q                  g = (inflow + outflow) / (2 capacity), which counts full cycles
+    f = S (e outflow - inflow / e) - wear_cost outflow        F = final_price Q
+    g = (inflow + outflow) / (2 capacity), which counts full cycles
 
-The control is the share used of the flow that the power rating and the charge allow: 1 charges as fast as
-can be, -1 discharges. So the charge Q stays between empty and full with no penalty.
+`power_market` has the law of S, and `store` the books. Without a forecast it is a diffusion.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Annotated, Any, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
-from socc_models.catalogue.model import Model
-from socc_models.catalogue.parameters import NonNegative, Positive, Steps
+from socc_models.catalogue.parameters import Listed, NonNegative, Ordered, Positive
+from socc_models.catalogue.power_market import PowerMarket
+from socc_models.catalogue.store import Store
+from socc_models.errors import ProblemError
 from socc_models.problem.coefficients import Coefficients
 from socc_models.problem.sets import Box
 from socc_models.problem.statement import Problem
 
+Charges = Annotated[list[NonNegative], Listed, Ordered]
+# How many standard deviations of the error the first price may lie from its curve. Real errors have spikes.
+NORMAL_SPREADS, LEARNED_SPREADS = 2, 3
+ROUNDING = 1e-9  # of the capacity
 
-class Battery(Model):
+FILE_KEYS = """\
+To trade on a forecast of your own, delete horizon, steps, mean_price, swing and peak (docs/battery.md).
+forecast = "tomorrow.csv" # a time and a price in each row, such as every hour or quarter-hour
+day = 2025-03-14          # if the file holds more: the day to trade, or [first, last]
+To learn its errors, delete reversion and volatility too.
+prices = "history.csv"    # a time, the price and its forecast in each row
+learn_until = 2024-12-31  # the last day to learn from; all before the forecast if left out
+persistence = 0.8         # the share of an error that is left a step later; learned if left out
+price_column = "price"    # where the headings leave a doubt; forecast_column likewise
+day_first = true          # where dates such as 01/02/2025 leave a doubt"""
+
+
+class Battery(PowerMarket):
     """A battery that trades a mean-reverting daily price: the most profit within a budget of cycles."""
 
     kind = "battery"
     own_limit = "cycles"
     watches = "cash earned plus the worth of the final charge; cash is then a third state"
+    file_keys = (
+        *PowerMarket.file_keys,
+        *("day", "prices", "learn_until", "price_column", "forecast_column", "day_first"),
+    )
+    example_keys = FILE_KEYS
 
-    horizon: Positive = Field(24.0, description="hours to the end, from midnight")
-    steps: Steps = 24
     capacity: Positive = Field(4.0, description="MWh")
     power: Positive = Field(1.0, description="the fastest change of charge, in MW")
     efficiency: float = Field(0.85, gt=0, le=1, description="the share of energy that a round trip returns")
-    mean_price: float = Field(60.0, description="money per MWh; the final charge is worth this too")
-    swing: NonNegative = Field(25.0, description="how far the daily curve peaks above the mean, per MWh")
-    peak: float = Field(17.0, ge=0, le=24, description="the hour of the daily peak")
-    reversion: Positive = Field(0.3, description="the speed of return to the curve, per hour")
-    volatility: NonNegative = Field(8.0, description="money per MWh, per root of an hour")
+    wear_cost: NonNegative | None = Field(None, description="money per MWh taken out of the battery")
+    initial_charge: Charges | None = Field(
+        None, description="MWh at the start, or a range [low, high] to solve for; any if left out"
+    )
+    initial_price: Annotated[list[float], Listed, Ordered] | None = Field(
+        None, description="the first step's price, or a range; those near the curve if left out"
+    )
+    final_charge: Charges | None = Field(
+        None, description="MWh that it must hold at the end, or a range [low, high]; any if left out"
+    )
+    final_price: float | None = Field(
+        None, description="what a MWh left at the end is worth; mean_price if left out, or 0 with a forecast"
+    )
+
+    @model_validator(mode="after")
+    def _check_charges(self) -> Self:
+        for key in ("initial_charge", "final_charge"):
+            if (ends := getattr(self, key)) and ends[1] > self.capacity:
+                raise ValueError(
+                    f"{key} reaches {ends[1]:g} MWh; expected at most capacity = {self.capacity:g}"
+                )
+        return self
+
+    def parameters(self) -> dict[str, Any]:
+        """The order is that of stored runs, whose identity depends on it."""
+        given = super().parameters()
+        first = [*given][: [*given].index("steps") + 1]
+        return {key: given[key] for key in (*first, "capacity", "power", "efficiency")} | given
+
+    def worth_of_charge(self, x: Tensor) -> Tensor:
+        usual = 0.0 if self.forecast else self.mean_price
+        return (usual if self.final_price is None else self.final_price) * x[:, 1]
 
     def outcome(self, x: Tensor) -> Tensor:
-        return x[:, 2] + self.mean_price * x[:, 1]
+        return x[:, 2] + self.worth_of_charge(x)
+
+    def store(self) -> Store:
+        """Its books, which can also be stepped along real prices."""
+        return Store(
+            horizon=self.horizon,
+            dt=self.dt,
+            capacity=self.capacity,
+            power=self.power,
+            efficiency=self.efficiency,
+            wear_cost=self.wear_cost,
+            final_charge=self.final_charge,
+        )
 
     def equations(self) -> Problem:
-        dt, one_way, turn = self.horizon / self.steps, math.sqrt(self.efficiency), 2 * math.pi / 24
-        kept = math.exp(-self.reversion * dt)
-        cash = [0.0] if self.outcome_is_watched else []
-        # The price's exact mean and variance over a step, since Euler's diverge at reversion dt > 2.
-        spread = self.volatility / math.sqrt(2 * self.reversion)
-        noise = Coefficients([[spread * math.sqrt((1 - kept**2) / dt)], [0.0], *([0.0] for _ in cash)])
-
-        def curve(t: Tensor) -> Tensor:
-            return self.mean_price + self.swing * (turn * (t - self.peak)).cos()
-
-        def flow(x: Tensor, u: Tensor) -> Tensor:
-            share, charge = u[:, 0], x[:, 1]
-            room = torch.where(share > 0, self.capacity - charge, charge)
-            return share * (room / dt).clamp(0, self.power)
-
-        def earnings(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
-            stored = flow(x, u)
-            return -x[:, 0] * torch.maximum(stored / one_way, stored * one_way)
-
-        def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
-            price = x[:, 0]
-            move = (curve(t + dt) + kept * (price - curve(t)) - price) / dt
-            return torch.stack([move, flow(x, u), *(earnings(t, x, u) for _ in cash)], 1)
-
-        opening = self.mean_price + self.swing * math.cos(turn * self.peak)
+        store, cash = self.store(), [0.0] if self.outcome_is_watched else []
+        reach = (LEARNED_SPREADS if self.innovations else NORMAL_SPREADS) * self.spread
+        prices = self.initial_price or (self.opening - reach, self.opening + reach)
+        low, high = ([*ends, *cash] for ends in zip(prices, self._initial_charges(store), strict=True))
         return Problem(
             horizon=self.horizon,
             steps=self.steps,
-            initial=Box([opening - 2 * spread, 0.0, *cash], [opening + 2 * spread, self.capacity, *cash]),
+            initial=Box(low, high),
             controls=Box(-1.0, 1.0),
-            drift=drift,
-            diffusion=lambda t, x, u: noise.to(x),
-            reward=self.outcome if cash else lambda x: self.mean_price * x[:, 1],
-            running_reward=None if cash else earnings,
+            **(self._transition(store) if self.forecast else self._diffusion(store, len(low))),
+            reward=self.outcome if cash else self.worth_of_charge,
+            running_reward=None if cash else store.earnings,
             cost=lambda x: x.new_zeros(len(x)),
-            running_cost=lambda t, x, u: flow(x, u).abs() / (2 * self.capacity),
+            running_cost=store.cycles,
             budget=0.6,
             state_names=["price", "charge", *("cash" for _ in cash)],
             control_names=["charging"],
         )
+
+    def _initial_charges(self, store: Store) -> list[float]:
+        least, most = map(float, store.charges_in_reach(torch.zeros((), dtype=torch.float64, device="cpu")))
+        low, high = self.initial_charge or (least, most)
+        if max(least - low, high - most) > ROUNDING * self.capacity:
+            raise ProblemError(
+                f"at power = {self.power:g}, final_charge can be reached in {self.horizon:g} hours only from "
+                f"{least:g} to {most:g} MWh; keep initial_charge within that"
+            )
+        return [low, high]
+
+    def _transition(self, store: Store) -> dict[str, Any]:
+        ahead, (noise, scale) = self.before_innovation(), self.innovation()
+        return {
+            "transition": lambda t, x, u, z: store.step(t, x, u, ahead(t, x[:, 0]) + scale * z[:, 0]),
+            "noise": noise,
+        }
+
+    def _diffusion(self, store: Store, states: int) -> dict[str, Any]:
+        """With the price's exact mean and variance over a step, since Euler's diverge at reversion dt > 2."""
+        ahead, dt = self.before_innovation(), self.dt
+        noise = Coefficients([[self.spread * math.sqrt((1 - self.kept**2) / dt)], *[[0.0]] * (states - 1)])
+
+        def drift(t: Tensor, x: Tensor, u: Tensor) -> Tensor:
+            price = x[:, 0]
+            return torch.stack([(ahead(t, price) - price) / dt, *store.rates(t, x, u)], 1)
+
+        return {"drift": drift, "diffusion": lambda t, x, u: noise.to(x)}
 
 
 battery = Battery.build

@@ -34,6 +34,7 @@ class Model(BaseModel):
     """`outcome`, in words."""
     file_keys: ClassVar[tuple[str, ...]] = ("model", "version")
     """What a problem file may state besides the parameters."""
+    example_keys: ClassVar[str] = ""
     example_tables: ClassVar[str] = ""
     """For a new problem file, which shows them as comments."""
 

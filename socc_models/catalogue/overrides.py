@@ -11,7 +11,7 @@ from socc_models.catalogue.limit_table import BUDGETS, limit_kind
 from socc_models.catalogue.parameters import as_list, spelling
 from socc_models.errors import ProblemError
 
-TEXT_KEYS = ("name", "prices", "scenarios")
+TEXT_KEYS = ("name", "prices", "scenarios", "forecast", "price_column", "forecast_column")
 
 
 def override(table: dict[str, Any], overrides: Mapping[str, object]) -> None:

@@ -93,7 +93,8 @@ def explain(error: ValidationError, model: type[BaseModel], file_keys: Collectio
     steps = dropwhile(lambda step: not isinstance(step, int), inner)
     place = f"{key}" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     if key in file_keys:
-        return f"'{key}' belongs in a problem file, where day_first and shrink go with prices"
+        options = ", where day_first and shrink go with prices" if "shrink" in file_keys else ""
+        return f"'{key}' belongs in a problem file{options}"
     if fault["type"] == "extra_forbidden":
         closest = nearest(key, [*model.model_fields, *file_keys])
         return f"unknown key {reprlib.repr(key)}; the nearest valid one is '{closest}'"

@@ -19,7 +19,8 @@ level = 0.95
 reference = 1.0
 budget = 0.12"""
 TABLES = ("group", "payment")
-NOT_TYPED = ("history", "history_period", "signal_starts")  # they come from files
+NOT_TYPED = ("history", "history_period", "signal_starts", "forecast", "persistence", "innovations")
+"""They come from files."""
 
 
 def to_toml(table: Mapping[str, object]) -> str:
@@ -62,6 +63,7 @@ def commented(model: Model, lead: Collection[str] = (), omit: Collection[str] = 
         "",
         *lead,
         *(entry(key, value, fields[key].description) for key, value in values.items()),
+        *(line and f"# {line}" for line in f"\n{model.example_keys}".split("\n") if model.example_keys),
         "",
         entry("start", problem.start, f"{fields['start'].description}: {states}"),
         entry("budget", limits["budget"], fields["budget"].description),

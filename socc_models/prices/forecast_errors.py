@@ -1,0 +1,46 @@
+"""The law of a forecast's errors, learned from history. With error = price - forecast,
+
+    error' = persistence error + innovation.
+
+The persistence is the slope of least squares. The innovations are all that it leaves unexplained, as they
+came: none is trimmed, so they keep the spikes, and their mean keeps the forecast's bias.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from socc_models.errors import ProblemError
+from socc_models.prices.curve import follows, period
+
+FEWEST_PAIRS = 100  # with fewer, the persistence is in doubt by some 0.1, and no tail is seen
+
+
+class ErrorLaw(NamedTuple):
+    persistence: float
+    innovations: list[float]
+
+
+def learn_errors(
+    times: Sequence[datetime], errors: Sequence[float], persistence: float | None = None
+) -> ErrorLaw:
+    """From the error in each period. Periods on both sides of a gap make no pair."""
+    step = period(times) if len(times) > 1 else None
+    places = [i for i, pair in enumerate(pairwise(times)) if step and follows(*pair, step)]
+    if len(places) < FEWEST_PAIRS:
+        raise ProblemError(
+            f"it has {len(places)} pairs of successive periods to learn from, and it takes {FEWEST_PAIRS}"
+        )
+    now, later = np.array(errors)[places], np.array(errors)[1:][places]
+    if persistence is None:
+        centred = now - now.mean()
+        varies = not np.allclose(centred, 0)
+        persistence = (
+            round(float(np.clip(centred @ later / (centred @ centred), -1, 1)), 6) if varies else 0.0
+        )
+    return ErrorLaw(persistence, (later - persistence * now).tolist())
