@@ -23,10 +23,11 @@ PROBLEMS = {
     "reservoir.py": lambda _: runpy.run_path(str(EXAMPLES / "reservoir.py"))["problem"],
     "prices.csv": calibrated,
 }
+TRIED_IN_TEST_BATTERY = {"battery.toml", "power.csv"}  # two limits on 24 steps take minutes to solve
 
 
 def test_every_example_is_tried():
-    assert {path.name for path in EXAMPLES.glob("*.*")} == set(PROBLEMS)
+    assert {path.name for path in EXAMPLES.glob("*.*")} == {*PROBLEMS, *TRIED_IN_TEST_BATTERY}
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
