@@ -2,8 +2,8 @@
 
     error' = persistence error + innovation.
 
-The persistence is the slope of least squares. The innovations are all that it leaves unexplained, as they
-came: none is trimmed, so they keep the spikes, and their mean keeps the forecast's bias.
+The persistence is the slope of least absolute deviations. The innovations are all that it leaves unexplained,
+as they came: none is trimmed, so they keep the spikes, and their mean keeps the forecast's bias.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import numpy as np
 
 from socc_models.errors import ProblemError
 from socc_models.prices.curve import follows, period
+from socc_models.prices.estimates import Array
 
 FEWEST_PAIRS = 100  # with fewer, the persistence is in doubt by some 0.1, and no tail is seen
 
@@ -37,10 +38,18 @@ def learn_errors(
             f"it has {len(places)} pairs of successive periods to learn from, and it takes {FEWEST_PAIRS}"
         )
     now, later = np.array(errors)[places], np.array(errors)[1:][places]
-    if persistence is None:
-        centred = now - now.mean()
-        varies = not np.allclose(centred, 0)
-        persistence = (
-            round(float(np.clip(centred @ later / (centred @ centred), -1, 1)), 6) if varies else 0.0
-        )
+    persistence = _median_slope(now, later) if persistence is None else persistence
     return ErrorLaw(persistence, (later - persistence * now).tolist())
+
+
+def _median_slope(now: Array, later: Array) -> float:
+    """Least squares would follow the few spikes, which fade faster than ordinary errors do."""
+    from scipy.optimize import minimize_scalar  # slow to import
+
+    def deviation(slope: float) -> float:
+        rest = later - slope * now
+        return float(np.abs(rest - np.median(rest)).mean())
+
+    if np.allclose(now, now[0]):
+        return 0.0
+    return round(float(minimize_scalar(deviation, bounds=(-1, 1), method="bounded").x), 4)

@@ -68,6 +68,13 @@ def test_a_known_law_is_recovered_with_its_bias_and_spikes():
     assert 1 - len(calm) / len(innovations) == pytest.approx(0.01, abs=0.002)
 
 
+def test_spikes_that_last_one_period_do_not_hide_how_other_errors_persist():
+    times = [datetime(2020, 1, 1) + timedelta(hours=i) for i in range(5000)]
+    errors = errors_of_known_law(len(times))
+    errors[::200] -= 150
+    assert learn_errors(times, errors).persistence == pytest.approx(0.8, abs=0.05)
+
+
 def test_a_forecast_that_never_errs_has_no_noise():
     times = [datetime(2020, 1, 1) + timedelta(hours=i) for i in range(200)]
     assert learn_errors(times, [0.0] * 200) == (0, [0] * 199)
@@ -76,7 +83,7 @@ def test_a_forecast_that_never_errs_has_no_noise():
 def test_the_day_is_taken_and_only_earlier_rows_are_learned_from(job):
     table, errors = stated(job()), np.subtract(column(ROWS[:192], 1), column(ROWS[:192], 2))
     assert (table["horizon"], table["steps"], table["forecast"]) == (24, 24, column(ROWS[192:216], 2))
-    assert table["persistence"] == pytest.approx(np.polyfit(errors[:-1], errors[1:], 1)[0], abs=1e-6)
+    assert table["persistence"] == pytest.approx(0.8, abs=0.05)
     assert table["innovations"] == pytest.approx(errors[1:] - table["persistence"] * errors[:-1], abs=1e-5)
     assert len(stated(job(), learn_until="2024-01-06")["innovations"]) == 6 * 24 - 1
     assert len(stated(job(), learn_until="2030-01-01")["innovations"]) == 8 * 24 - 1
