@@ -80,7 +80,7 @@ def judge_tree(seed: int, effort: str) -> None:
     )
     solution, found = solve(problem, seed=seed, effort=effort), []
     noise = torch.tensor(list(product(TREE, repeat=3)), dtype=torch.float64).transpose(0, 1)
-    for room in torch.linspace(0.01, 0.6, 12).tolist():
+    for room in torch.linspace(0.05, 1.0, 20).tolist():
         budget = float(solution.boundary(0.0, [55.0])) + room
         try:
             wealth = follow(problem, solution.plan([55.0], budget), noise)[1]
