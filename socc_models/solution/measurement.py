@@ -130,7 +130,9 @@ class Meter:
     def measure(self, key: PlanKey, design: Design, purpose: str, use: str = "calibration") -> Sample:
         """`run`, with an error bar that allows for rare events."""
         sample = self.run(key, design.paths, design.adjusted, purpose, use)
-        return replace(sample, unseen=self.event_sizes(key, sample))
+        # Stress overstates an event, and matters the less the more of them the sample has met itself.
+        doubt = np.where(self.jumps, 1, HITS / np.maximum(sample.hits, HITS))
+        return replace(sample, unseen=doubt * self.event_sizes(key, sample))
 
     def event_sizes(self, key: PlanKey, sample: Sample) -> Array:
         """What a path that incurs a rare cost adds, E[c^2] / E[c]; 0 if it is common, or fixed under stress.

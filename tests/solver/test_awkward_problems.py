@@ -98,6 +98,7 @@ def test_a_cvar_limit_against_a_grid():
     plan = solve(problem, effort="quick", device="cpu").plan([1.0], 0.2)
     span = (1 + 0.06 * 1.5 / 3) ** 6 - 1
     assert plan.reward.mean == pytest.approx(best, abs=0.01 * span)
+    assert plan.cost.stderr < 0.001  # hundreds of paths reach the tail, so no unseen event widens it much
     worst = (1 - plan.simulate(200_000).states[:, -1, 0]).topk(20_000).values
     assert float(worst.mean()) < 0.2 + 0.003
 
