@@ -45,7 +45,7 @@ def fund(dice: Dice, steps: int) -> Case:
         steps=steps,
         wealth=dice.around(money, 0.1 * money),
         long_only=long_only,
-        weights=weights,
+        weights=[0.0, 1.0] if long_only else weights,
         contribution=paid_in,
         trading_cost=fee,
         holdings=held or None,
