@@ -23,6 +23,7 @@ from socc_models.training.cuda_graph import batch_for_card, cuda_graph
 from socc_models.training.job import Job, Log
 from socc_models.training.steps import boundary, boundary_control, boundary_value, control, value
 from socc_models.training.threads import threads_for
+from socc_models.training.warm_start import later_job
 
 __all__ = ["STAGES", "Stage", "check_problem", "run_stage", "solve"]
 
@@ -57,8 +58,9 @@ def run_stage(
     settings: Settings,
     device: str | torch.device = "auto",
     progress: Progress | None = None,
+    earlier: Network | None = None,
 ) -> Any:
-    """The stage's result: Samples, a Network or an Evaluation."""
+    """The stage's result: Samples, a Network or an Evaluation. `earlier` is that of a warm start."""
     stage, system = STAGES[name], System(problem, pick_device(device))
     networks = {key: upstream[key] for key in stage.upstream if key != "samples"}
     if name == "samples":
@@ -70,7 +72,16 @@ def run_stage(
     chosen = TrainingSettings(**settings)
     paths = with_enough_starts(problem, upstream["samples"].training, chosen.seed)
     draws = system.draws(paths).seeded(chosen.seed, name).part(held_out=False)
-    job = Job(system, draws, chosen, Log(chosen.iterations, progress), insists=not chosen.is_a_sketch(name))
+    job = Job(
+        system,
+        draws,
+        chosen,
+        Log(chosen.iterations, progress),
+        insists=not chosen.is_a_sketch(name),
+        earlier=earlier,
+    )
+    if networks:
+        job = later_job(job, next(reversed(networks.values())).scales)
     if job.insists:  # each further limit adds a dimension to the frontier
         job = job.share(system.limits**0.5)
     if chosen.cuda == "graph" and system.device.type == "cuda":
@@ -81,6 +92,17 @@ def run_stage(
         return replace(stage.train(job, **networks), history=job.log.history)
 
 
+def networks_to_begin_from(
+    solution: Solution | None, problem: Problem, device: torch.device
+) -> Mapping[str, Network]:
+    if solution is None:
+        return {}
+    if not isinstance(solution, Solution):
+        raise ProblemError(f"warm_start must be a Solution, got a {type(solution).__name__}")
+    is_alike = solution.system.device == device and solution.problem.steps == problem.steps
+    return solution.networks if is_alike else {}
+
+
 def solve(
     problem: Problem,
     *,
@@ -89,18 +111,23 @@ def solve(
     device: str | torch.device = "auto",
     settings: Mapping[str, object] | None = None,
     progress: bool | None = None,
+    warm_start: Solution | None = None,
 ) -> Solution:
     """Train the five networks, for every start and budget. `settings` overrides what `effort` chooses.
 
-    Progress is shown in a terminal or a notebook, unless `progress` says otherwise.
+    Progress is shown in a terminal or a notebook, unless `progress` says otherwise. `warm_start` is a
+    solution of a similar problem to begin from; one that does not suit this problem is left aside.
     """
+    earlier = networks_to_begin_from(warm_start, problem, pick_device(device))
     chosen = stage_settings(effort, seed, settings)
     check_problem(problem, device)
     check_settings(problem, chosen)
     results: dict[str, Any] = {}
     for name in ("samples", *NETWORKS):
         with progress_bar(name, is_watched() if progress is None else progress) as advance:
-            results[name] = run_stage(name, problem, results, chosen[name], device, advance)
+            results[name] = run_stage(
+                name, problem, results, chosen[name], device, advance, earlier.get(name)
+            )
     solution = Solution(problem, {name: results[name] for name in NETWORKS}, results["samples"], device)
     solution.samples_seed = chosen["samples"]["seed"]
     return solution

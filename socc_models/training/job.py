@@ -11,6 +11,7 @@ from torch import Tensor
 
 from socc_models.dynamics.draws import Draws
 from socc_models.dynamics.system import System
+from socc_models.networks.network import Network
 from socc_models.settings import Progress, TrainingSettings
 from socc_models.training.cuda_graph import Capture
 
@@ -54,6 +55,8 @@ class Job:
     insists: bool = True
     """Whether a poor result is tried again, and at last refused."""
     capture: Capture | None = None
+    earlier: Network | None = None
+    """The same step of a similar problem, to begin from."""
 
     def but(self, **settings: Any) -> Job:
         return replace(self, settings=replace(self.settings, **settings))

@@ -22,7 +22,7 @@ MOST_ATTEMPTS, PROGRESS = 3, 0.7  # an attempt that leaves more than this share 
 
 def fit(job: Job, target: Target, upstream: Network) -> Network:
     """The attempt that agrees best with simulation. Each further one goes on more slowly from the best."""
-    best, least = upstream.critic, math.inf
+    best, least = (job.earlier or upstream).critic, math.inf
     for attempt in range(MOST_ATTEMPTS):
         slower = job.but(learning_rate=job.settings.learning_rate / 2**attempt)
         critic = evaluate_policy(slower, target, upstream, best)

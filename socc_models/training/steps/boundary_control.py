@@ -20,6 +20,7 @@ from socc_models.training.job import Job, Target, whole_frontier
 from socc_models.training.judge import SURE
 from socc_models.training.policy_search import lead_over_constants, search
 from socc_models.training.scale_estimation import ScaleEstimation
+from socc_models.training.warm_start import briefly, first_network
 
 NEAR_SHARE, NEAR = 0.6, 0.2  # so many paths have an alpha within so much of the boundary
 MOST_REVISIONS = 2  # of the scales, after training has found a longer frontier than the trials did
@@ -34,7 +35,10 @@ def near_boundary(draws: Draws, n: int) -> Tensor:
 
 def train(job: Job) -> Network:
     scales, target = ScaleEstimation(job), Target(near_boundary, smoothing=1.0)
-    network = search(job, target, scales.by_trials(), untrained=True)
+    if warm := first_network(scales):
+        network = search(briefly(job), replace(target, smoothing=0.0), warm)
+    else:
+        network = search(job, target, scales.by_trials(), untrained=True)
     for _ in range(MOST_REVISIONS * job.insists):
         if (revised := scales.revised(network)) is None:
             break

@@ -25,7 +25,14 @@ COVERAGE_PATHS = 8192
 
 def train(job: Job, boundary_control: Network, boundary: Network, boundary_value: Network) -> Network:
     target = Target(whole_frontier, edge=partial(edge, job.system, boundary, boundary_value), smoothing=0.5)
-    network = search(job, target, replace(boundary_control, least_cost_constant=None))
+    if job.earlier:
+        begun, target = (
+            replace(job.earlier, constants=boundary_control.constants),
+            replace(target, smoothing=0.0),
+        )
+    else:
+        begun = replace(boundary_control, least_cost_constant=None)
+    network = search(job, target, begun)
     return replace(network, coverage=coverage(job, network), plan_paths=job.settings.plan_paths)
 
 
