@@ -1,13 +1,10 @@
-"""The commands that run many solves: sweep and schedule."""
+"""The command that runs many solves at once: sweep."""
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
 from typing import Any
-from uuid import UUID
 
 import click
 
@@ -105,82 +102,3 @@ def _show_sweep(result: Mapping[str, Any]) -> None:
         ["variant", "verdicts", "reward", "sd over seeds", "cost", "sd over seeds"],
     )
     say("", f"run    {result['run_id']}", f"table  {result['table']}", f"plot   {result['plot']}")
-
-
-@contextmanager
-def _serving(job: dict[str, Any]) -> Iterator[Callable[[], str]]:
-    """Serve `job` from another process, which can be ended at once, along with a firing under way.
-
-    Yields a function that waits for the next line that a firing prints.
-    """
-    from socc.flows.schedule import withdraw
-    from socc.flows.services import Service
-
-    deployment = None
-    try:
-        with Service("schedule", json.dumps(job)) as runner:
-            deployment = UUID(runner.read_line())
-            yield runner.read_line
-    finally:
-        if deployment is not None:
-            with suppress(Exception):
-                withdraw(deployment)
-
-
-@click.command()
-@click.argument("problem")
-@click.option("--cron", metavar="TEXT", help="When to fire, such as '0 7 * * 1-5'.")
-@click.option("--every", metavar="TIME", help="Or how often, such as 15m, 6h or 1d.")
-@click.option("--timezone", default="UTC", show_default=True, metavar="ZONE", help="Such as Europe/Paris.")
-@click.option("--now", is_flag=True, help="Fire once at the start too.")
-@options.solving
-def schedule(
-    problem: str,
-    cron: str | None,
-    every: str | None,
-    timezone: str,
-    now: bool,
-    start: str | None,
-    budget: str | None,
-    effort: str | None,
-    seed: int | None,
-    settings: dict[str, str],
-    device: str,
-) -> None:
-    """Solve PROBLEM on a timetable, until stopped."""
-    if (cron is None) == (every is None):
-        raise click.UsageError("give either --cron '0 7 * * 1-5' or --every 1d")
-    timetable = (cron, None if every is None else options.seconds(every, "--every"), timezone)
-    overrides = options.overrides(settings, start, budget)
-    effort, seed = effort or "standard", seed or 0
-    parameters = {
-        "problem": problem,
-        "effort": effort,
-        "seed": seed,
-        "overrides": overrides,
-        "device": device,
-    }
-    with session(quiet=True, full_server=True) as (store, ready):
-        from socc.flows import schedule as scheduling
-        from socc.flows.display import say
-        from socc.flows.solve import mark_crashed
-        from socc.tasks.request import Request
-        from socc_models.dynamics.functions import pick_device
-
-        scheduling.timetable(*timetable)
-        pick_device(device)
-        Request.new(problem, effort, seed, overrides)
-        _ = store.experiment
-        api = ready()
-        job = {"parameters": parameters, "timetable": timetable, "now": now}
-        with (
-            suppress(KeyboardInterrupt),
-            scheduling.own_name(store, parameters, timetable) as name,
-            _serving(job | {"name": name}) as next_line,
-        ):
-            when = f"every {every}" if every else f"at '{cron}', {timezone}"
-            say(f"Solving {problem} {when}. Ctrl-C stops.", f"Prefect UI: {scheduling.ui_address(api)}")
-            say(scheduling.MANDATE)
-            while True:
-                say(next_line())
-        mark_crashed(store.mark_killed())

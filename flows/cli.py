@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import click
 
-from socc.flows import backtest_command, batch_commands, run_commands, solve_commands
+from socc.flows import backtest_command, batch_commands, run_commands, schedule_command, solve_commands
 from socc.flows.running import run
 
 
@@ -20,7 +20,7 @@ def socc() -> None:
     """
 
 
-for _module in (solve_commands, batch_commands, backtest_command, run_commands):
+for _module in (solve_commands, batch_commands, schedule_command, backtest_command, run_commands):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             socc.add_command(_command)

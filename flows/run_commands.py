@@ -4,15 +4,18 @@ import sys
 import webbrowser
 from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
-from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from socc.flows import options
 from socc.flows.running import print_json
 from socc.tasks.errors import BadInput
+
+if TYPE_CHECKING:
+    from socc.tasks.records import Record
+    from socc.tasks.store import Store
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 force = click.option("--force", is_flag=True, help="Replace the file if it exists.")
@@ -116,26 +119,60 @@ def _by_limit(metrics: Mapping[str, float], prefix: str) -> dict[str, float] | N
     return {name.removeprefix(prefix): metrics[name] for name in own} or None
 
 
+def _listed(store: Store, run: Record, whole_id: bool) -> dict[str, Any]:
+    return {
+        "run_id": run.run_id if whole_id else run.run_id[:8],
+        "started": run.began,
+        "name": run.name,
+        "status": "KILLED" if run.status == "RUNNING" and store.alive(run) is False else run.status,
+    }
+
+
+def _follows(store: Store, limit: int, whole_ids: bool) -> list[dict[str, Any]]:
+    """The schedules that follow a solve, each with its latest advice, and its last firing's failure."""
+    from socc.tasks.records import ERROR, FOLLOWS
+    from socc.tasks.store import FOLLOW
+
+    return [
+        _listed(store, run, whole_ids)
+        | {
+            "follows": run.tags[FOLLOWS][: None if whole_ids else 8],
+            "time": run.metrics.get("time"),
+            "remaining_budget": run.metrics.get(
+                "remaining_budget", _by_limit(run.metrics, "remaining_budget.")
+            ),
+            "error": run.tags.get(ERROR) or None,
+        }
+        for run in store.solves(limit, [FOLLOW])
+    ]
+
+
+def _show_follows(follows: list[dict[str, Any]]) -> None:
+    from socc.flows.display import say, table
+
+    errors = [(row["run_id"], row.pop("error")) for row in follows]
+    say("")
+    header = ["schedule", *(key.replace("_", " ") for key in list(follows[0])[1:])]
+    table([list(row.values()) for row in follows], header)
+    if faults := [f"{run_id}  Last failure: {error}" for run_id, error in errors if error]:
+        say("", *faults)
+
+
 @click.command()
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many to list.")
 @options.as_json
 def runs(limit: int, as_json: bool) -> None:
-    """List the solves, newest first."""
+    """List the solves, and the schedules that follow one, newest first."""
     from socc.flows.display import say, table
     from socc.tasks.local_store import open_store
     from socc.tasks.records import ERROR, VERDICT
     from socc.tasks.summaries import warnings_of
 
     store = open_store()
-    solves = store.solves(limit + 1)
+    solves, follows = store.solves(limit + 1), _follows(store, limit, as_json)
     rows: list[dict[str, Any]] = [
-        {
-            "run_id": run.run_id if as_json else run.run_id[:8],
-            "started": f"{datetime.fromtimestamp(run.started / 1000):%Y-%m-%d %H:%M}",
-            "name": run.name,
-            "status": "KILLED" if run.status == "RUNNING" and store.alive(run) is False else run.status,
-            "verdict": run.tags.get(VERDICT),
-        }
+        _listed(store, run, as_json)
+        | {"verdict": run.tags.get(VERDICT)}
         | {
             name: run.metrics.get(name, _by_limit(run.metrics, prefix))
             for name, prefix in (("budget", "plan.budget."), ("cost", "plan.costs."))
@@ -145,8 +182,9 @@ def runs(limit: int, as_json: bool) -> None:
         for run in solves[:limit]
     ]
     if as_json:
-        print_json({"runs": rows})
-    elif not rows:
+        print_json({"runs": rows, "follows": follows})
+        return
+    if not rows:
         say("No solves here yet. Try: socc solve fund")
     else:
         errors = [(row["run_id"], row.pop("error")) for row in rows]
@@ -158,6 +196,8 @@ def runs(limit: int, as_json: bool) -> None:
             say("and older ones; --limit shows more")
         if faults:
             say("", *faults)
+    if follows:
+        _show_follows(follows)
 
 
 @click.command()
@@ -187,8 +227,8 @@ def export(run: str, out: Path, kind: str, as_json: bool) -> None:
 def clean(given: tuple[str, ...], yes: bool, force: bool, as_json: bool) -> None:
     """Show, and on confirmation remove, dead runs and unused samples.
 
-    With RUN, a solve, a sweep or a backtest, remove that instead, with the stages and samples that only it
-    needs. What another solve or a registered model needs always stays.
+    With RUN, a solve, a sweep, a backtest or a schedule's advice, remove that instead, with the stages and
+    samples that only it needs. What another solve, a registered model or a schedule needs always stays.
     """
     from socc.flows.display import say, table
     from socc.tasks import housekeeping

@@ -1,4 +1,4 @@
-"""Solves on a timetable, as a served Prefect deployment."""
+"""Solves or advice on a timetable, as a served Prefect deployment."""
 
 import asyncio
 import itertools
@@ -28,46 +28,71 @@ from socc.flows.running import printable
 from socc.tasks.credentials import without_credentials
 from socc.tasks.errors import BadInput, one_line
 from socc.tasks.files import digest_of
+from socc.tasks.records import FLOW_RUN
 from socc.tasks.store import Store
 
 MANDATE = (
     "Each firing is a new mandate, with the full horizon and budget. One that is under way continues through "
-    "`socc advise` on its own run, with its remaining budget."
+    "`socc advise` on its own run, with its remaining budget, or through `socc schedule --follow`."
 )
+FOLLOWING = "Each firing advises on the state file's latest row, and trains nothing."
+
+
+@flow(name="socc-follow", description=FOLLOWING, persist_result=False)
+def following(follow: str, state_file: str) -> str:
+    """Read the state file again, and log the advice under the run `follow`."""
+    from socc.flows.display import in_a_cell
+    from socc.tasks.following import log_advice
+
+    with _firing() as store:
+        advice = log_advice(store, follow, Path(state_file), {FLOW_RUN: str(runtime.flow_run.id)})
+    run_id, warnings = advice.pop("run_id"), advice.pop("warnings")
+    parts = [f"{name.replace('_', ' ')} {in_a_cell(entry)}" for name, entry in advice.items()]
+    _tell(f"run {run_id}: " + "; ".join(parts + [f"Warning: {warning}" for warning in warnings]))
+    return str(run_id)
 
 
 @flow(name="socc-schedule", description=MANDATE, persist_result=False)
 def firing(problem: str, effort: str, seed: int, overrides: dict[str, str], device: str) -> Any:
     """Read the problem again, with its prices, and solve what has changed."""
     from socc.flows.solve import solve
-    from socc.tasks.local_store import open_store
     from socc.tasks.request import Request
     from socc_models import InfeasibleBudget
 
-    def tell(line: str) -> None:
-        print(printable(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}"), flush=True)
-
     try:
-        if skipped := _skip_overdue(UUID(runtime.flow_run.id)):
-            tell(f"skipped {skipped} overdue firing{'s' * (skipped > 1)}, for which this one stands")
-        store = open_store()
-        result = solve(Request.new(problem, effort, seed, overrides), store, device)
+        with _firing() as store:
+            result = solve(Request.new(problem, effort, seed, overrides), store, device)
     except Cancelled:
-        tell("cancelled in Prefect")
+        _tell("cancelled in Prefect")
         return states.Cancelled(message="Its solve was cancelled")
-    except Exception as error:
-        tell(f"failed: {one_line(error)}")
-        raise
     reused = sum(stage["reused"] for stage in result["stages"].values())
-    tell(
+    _tell(
         f"run {result['run_id']}: {result['verdict']}; a new mandate, with the full horizon and budget; "
         f"{reused} of {len(result['stages'])} stages reused"
     )
     for warning in result["warnings"]:
-        tell(f"Warning: {warning}")
+        _tell(f"Warning: {warning}")
     if result["plan"] is None:  # so that Prefect's automations see a failure
         raise InfeasibleBudget(result["budget"], result["least_budget"])
     return str(result["run_id"])
+
+
+def _tell(line: str) -> None:
+    print(printable(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}"), flush=True)
+
+
+@contextmanager
+def _firing() -> Iterator[Store]:
+    """What every firing does: it stands for those that are overdue, and says why it fails."""
+    from socc.tasks.local_store import open_store
+
+    try:
+        if skipped := _skip_overdue(UUID(runtime.flow_run.id)):
+            _tell(f"skipped {skipped} overdue firing{'s' * (skipped > 1)}, for which this one stands")
+        yield open_store()
+    except Exception as error:
+        _tell(f"failed: {one_line(error)}")
+        raise
 
 
 def _skip_overdue(flow_run: UUID) -> int:
@@ -111,7 +136,7 @@ def own_name(store: Store, parameters: Mapping[str, Any], when: object) -> Itera
     The same command gets the same name again, so that its history and automations outlast a restart.
     """
     place = [socket.gethostname(), os.getcwd(), str(store.data), store.experiment]
-    stem = re.sub(r"\W+", "-", Path(parameters["problem"]).stem)[:50]
+    stem = re.sub(r"\W+", "-", Path(parameters.get("problem") or parameters["state_file"]).stem)[:50]
     first = f"{stem}-{digest_of([place, parameters, when])[:8]}"
     (folder := store.data / "schedules").mkdir(parents=True, exist_ok=True)
     for name in itertools.chain([first], (f"{first}-{n}" for n in itertools.count(2))):
@@ -134,7 +159,8 @@ def run_firings(job_text: str) -> None:
 
     async def serve() -> None:
         runner = Runner(name, query_seconds=2, prefetch_seconds=0, limit=1)
-        deployment = await firing.ato_deployment(
+        fired = following if "follow" in parameters else firing
+        deployment = await fired.ato_deployment(
             name,
             schedule=schedule,
             parameters=parameters,

@@ -13,7 +13,7 @@ from socc.tasks import records as tag
 from socc.tasks.errors import BadInput, Denied
 from socc.tasks.files import PARTIAL, require_format
 from socc.tasks.records import Query, Record
-from socc.tasks.store import BATCHES, SAMPLES, SOLVES, Store
+from socc.tasks.store import BATCHES, FOLLOW, SAMPLES, SOLVES, Store
 from socc.tasks.store.registry import registered
 
 # As `Store.path` and `atomically` name them. Any other file in that folder is the user's.
@@ -41,10 +41,16 @@ class Litter:
 
 
 def to_free(store: Store, given: Iterable[str], *, force: bool = False) -> list[str]:
-    """The IDs of the solves and batches that a user's RUNs name, unless one of them is in use."""
-    named = [store.find(text, (*SOLVES, *BATCHES)) for text in given]
-    models = registered(store) if named else {}
+    """The IDs of the solves, batches and follows that a user's RUNs name, unless one of them is in use."""
+    named = [store.find(text, (*SOLVES, *BATCHES, FOLLOW)) for text in given]
+    models, followers = (registered(store), _followers(store)) if named else ({}, {})
     for run in named:
+        if follow := followers.get(run.run_id):
+            elsewhere = f", or if it has stopped, run `socc clean {follow.run_id[:8]} --force`"
+            raise BadInput(
+                f"{run} is followed by a schedule, {follow}; stop that first"
+                + ("" if store.alive(follow) else elsewhere)
+            )
         if run.run_id in models:
             raise BadInput(f"{run} holds {models[run.run_id]}; delete that version in MLflow first")
         for busy in filter(None, [run, store.lookup(run.parent) if run.parent else None]):
@@ -63,13 +69,14 @@ def find_litter(store: Store, named: Sequence[str] = ()) -> Litter:
     looked, family = time.time(), _Family(store)
     dead = family.dead()
     unwanted = family.belongings(named) if named else family.tidied(dead)
-    models = registered(store) if unwanted else {}
+    followed = {solve: f"the schedule of {follow}" for solve, follow in _followers(store).items()}
+    pinned = followed | registered(store) if unwanted else {}
     holders = [
         run
         for run in family.runs.values()
-        if run.run_id in models or family.is_busy(run) or not (run.run_id in dead or run.run_id in unwanted)
+        if run.run_id in pinned or family.is_busy(run) or not (run.run_id in dead or run.run_id in unwanted)
     ]
-    needs = {run.run_id: (models.get(run.run_id, "a running process"), "") for run in holders}
+    needs = {run.run_id: (pinned.get(run.run_id, "a running process"), "") for run in holders}
     # The last to claim a stage inherits it: the oldest of the finished solves.
     for solve in sorted(holders, key=lambda run: (run.status == "FINISHED", -run.started)):
         needs |= dict.fromkeys(solve.stages.values(), (str(solve), solve.run_id))
@@ -78,7 +85,7 @@ def find_litter(store: Store, named: Sequence[str] = ()) -> Litter:
     for run in (run for run in family.runs.values() if run.run_id in unwanted):
         if run.run_id not in needs:
             going.append(run)
-        elif run.run_id in models or not family.is_busy(run):
+        elif run.run_id in pinned or not family.is_busy(run):
             needed_by, heir = needs[run.run_id]
             if not run.deleted or named or store.is_mine(run):
                 kept.append(Kept(run, needed_by, heir if heir and run.parent not in needs else None))
@@ -187,6 +194,12 @@ class _Family:
 
     def _is_orphan(self, run: Record) -> bool:
         return run.parent not in self.runs or self.runs[run.parent].deleted
+
+
+def _followers(store: Store) -> dict[str, Record]:
+    """The follow of each solve that a schedule may still be advising from."""
+    running = store.select(Query({tag.KIND: FOLLOW}, "RUNNING", deleted=False, metrics=False))
+    return {run.tags[tag.FOLLOWS]: run for run in running if store.alive(run) is not False}
 
 
 def _samples(store: Store, runs: Iterable[Record]) -> set[Path]:

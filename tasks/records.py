@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 FORMAT_VERSION = 2
 
@@ -15,6 +16,8 @@ FORCED = "socc.forced"
 VERDICT = "socc.verdict"
 WARNINGS = "socc.warnings"
 ERROR = "socc.error"
+FOLLOWS = "socc.follows"
+ROW = "socc.row"
 STAGE = "socc.stage."
 USED = "socc.used"
 PARENT = "mlflow.parentRunId"
@@ -37,6 +40,11 @@ class Record:
 
     def __str__(self) -> str:
         return f"run {self.run_id[:8]} ({self.name})"
+
+    @property
+    def began(self) -> str:
+        """In local time, for people."""
+        return f"{datetime.fromtimestamp(self.started / 1000):%Y-%m-%d %H:%M}"
 
     @property
     def kind(self) -> str:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 SAMPLES = "samples/"
 SOLVES = ("solve", "retrain")
 BATCHES = ("sweep", "backtest")  # the kinds of run that solves nest under
+FOLLOW, ADVICE = "follow", "advice"  # a schedule that follows a solve, and each of its firings
 LONGEST_TEXT = 5000  # MLflow cuts or refuses longer tags and parameters
 RUNS_A_PAGE, EXPERIMENTS_A_SEARCH = 1000, 100
 
@@ -122,7 +123,7 @@ class Store:
                 raise
             return None
 
-    def solves(self, limit: int | None = None) -> list[Record]:
+    def solves(self, limit: int | None = None, kinds: Sequence[str] = SOLVES) -> list[Record]:
         """Those not deleted, newest first: of the experiment that the environment names, or else of all."""
         where: list[str | None] = [None]
         if experiments.asked_for():
@@ -131,7 +132,7 @@ class Store:
             ]
         queries = [
             Query({tag.KIND: kind}, experiment=experiment, deleted=False, limit=limit)
-            for kind in SOLVES
+            for kind in kinds
             for experiment in where
         ]
         return _newest([run for query in queries for run in self.select(query)], limit)
@@ -239,6 +240,7 @@ class Store:
         params: Mapping[str, object] = {},
         metrics: Mapping[str, float] = {},
         losses: Sequence[tuple[int, float, int]] = (),
+        step: int = 0,
     ) -> None:
         """A loss is (iteration, value, milliseconds since 1970), by which MLflow knows one sent twice."""
         from mlflow.entities import Metric, Param, RunTag
@@ -246,7 +248,7 @@ class Store:
         now = int(time.time() * 1000)
         self.client.log_batch(
             run_id,
-            [Metric(key, value, now, 0) for key, value in metrics.items()]
+            [Metric(key, value, now, step) for key, value in metrics.items()]
             + [Metric("loss", loss, when, iteration) for iteration, loss, when in losses],
             [Param(key, str(value)[:LONGEST_TEXT]) for key, value in params.items()],
             [RunTag(key, value[:LONGEST_TEXT]) for key, value in tags.items()],
