@@ -95,7 +95,7 @@ def _run(
             raise
         if name == EVALUATION:
             result = replace(result, trained_briefly=request.trains_briefly)
-        write_result(name, result, problem, inputs, folder)
+        write_result(name, result, request, inputs, folder, device)
         checked = [path for path in folder.rglob("*") if path.is_file()]
         request.definition.write_readable(folder / "problem")
         metrics, seconds = result.metrics() if name == EVALUATION else {}, time.monotonic() - began

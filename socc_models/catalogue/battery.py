@@ -9,13 +9,15 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
 from socc_models.catalogue.parameters import Listed, NonNegative, Ordered, Positive
+from socc_models.catalogue.phrases import amount, extent, share
 from socc_models.catalogue.power_market import PowerMarket
 from socc_models.catalogue.store import Store
 from socc_models.errors import ProblemError
@@ -27,6 +29,7 @@ Charges = Annotated[list[NonNegative], Listed, Ordered]
 # How many standard deviations of the error the first price may lie from its curve. Real errors have spikes.
 NORMAL_SPREADS, LEARNED_SPREADS = 2, 3
 ROUNDING = 1e-9  # of the capacity
+IDLE = 0.005  # of the power: a smaller flow is reported as none
 
 FILE_KEYS = """\
 To trade on a forecast of your own, delete horizon, steps, mean_price, swing and peak (docs/battery.md).
@@ -45,6 +48,7 @@ class Battery(PowerMarket):
 
     kind = "battery"
     own_limit = "cycles"
+    own_limit_words: ClassVar[dict[str, str]] = {"cycles": "expected number of full cycles"}
     watches = "cash earned plus the worth of the final charge; cash is then a third state"
     file_keys = (
         *PowerMarket.file_keys,
@@ -84,9 +88,36 @@ class Battery(PowerMarket):
         first = [*given][: [*given].index("steps") + 1]
         return {key: given[key] for key in (*first, "capacity", "power", "efficiency")} | given
 
-    def worth_of_charge(self, x: Tensor) -> Tensor:
+    def outcome_words(self) -> str:
+        return "profit"
+
+    def reward_words(self) -> str:
+        return self.outcome_words()
+
+    def action_words(self, start: Sequence[float], control: Sequence[float]) -> str:
+        x, u = (torch.tensor([row], dtype=torch.float64, device="cpu") for row in (start, control))
+        flow = float(self.store().flow(x.new_zeros(1), x, u))
+        if abs(flow) < IDLE * self.power:
+            return "Neither charge nor discharge in the first step."
+        return f"{'Charge' if flow > 0 else 'Discharge'} at {abs(flow):,.4g} MW in the first step."
+
+    def assumptions(self) -> list[str]:
+        wear = f" Wear costs {amount(self.wear_cost)} per MWh taken out." if self.wear_cost else ""
+        end = f"It must end with {extent(self.final_charge, amount)} MWh. " if self.final_charge else ""
+        return [
+            *super().assumptions(),
+            f"The battery holds {amount(self.capacity)} MWh and moves {amount(self.power)} MW, and a round "
+            f"trip returns {share(self.efficiency)}.{wear}",
+            f"{end}Profit counts {amount(self._final_price)} for each MWh left.",
+        ]
+
+    @property
+    def _final_price(self) -> float:
         usual = 0.0 if self.forecast else self.mean_price
-        return (usual if self.final_price is None else self.final_price) * x[:, 1]
+        return usual if self.final_price is None else self.final_price
+
+    def worth_of_charge(self, x: Tensor) -> Tensor:
+        return self._final_price * x[:, 1]
 
     def outcome(self, x: Tensor) -> Tensor:
         return x[:, 2] + self.worth_of_charge(x)

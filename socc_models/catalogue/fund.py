@@ -21,7 +21,8 @@ from socc_models.catalogue.ledger import Ledger
 from socc_models.catalogue.market import Market, Returns
 from socc_models.catalogue.parameters import Listed, Ordered, Positive, Rate, RiskAversion, Steps, Years
 from socc_models.catalogue.payments import Payment, paid_in_each_step
-from socc_models.catalogue.utility import power_utility
+from socc_models.catalogue.phrases import amount, extent, share
+from socc_models.catalogue.utility import power_utility, utility_words
 from socc_models.catalogue.weights import Group, Weight, check_long_only, control_set
 from socc_models.errors import ProblemError
 from socc_models.problem.coefficients import Coefficients
@@ -55,6 +56,10 @@ class Fund(Market):
     more_limits: ClassVar[dict[str, str]] = {
         "turnover": "money traded over wealth, a year, the first purchase included",
         "max_drawdown": "the mean of each path's largest fall from a peak; 0.1 is 10 %",
+    }
+    own_limit_words: ClassVar[dict[str, str]] = {
+        "turnover": "expected turnover a year",
+        "max_drawdown": "expected maximum drawdown",
     }
     example_tables = TABLES
 
@@ -99,9 +104,35 @@ class Fund(Market):
         scheduled = float(paid_in_each_step(self.payment or (), self.horizon, self.steps).clip(min=0).sum())
         return [money + max(self.contribution, 0) * self.horizon + scheduled for money in wealth]
 
+    def reward_words(self) -> str:
+        return utility_words(self.risk_aversion, self.watches)
+
+    def assumptions(self) -> list[str]:
+        low, high = self._ranges()
+        cost = f"costs {share(self.trading_cost)} of each amount traded" if self.trading_cost else "is free"
+        rules = f"Each weight is at least {extent(low)} and at most {extent(high)}"
+        rules += ", and nothing is borrowed" * self.long_only
+        rules += "; groups of assets have bounds too" * bool(self.group)
+        said = [*super().assumptions(), f"Cash earns {share(self.rate)} a year. Trading {cost}.", f"{rules}."]
+        if self.contribution:
+            way = "paid in" if self.contribution > 0 else "withdrawn"
+            said.append(f"{amount(abs(self.contribution))} a year is {way}.")
+        if self.payment:
+            paid = paid_in_each_step(self.payment, self.horizon, self.steps)
+            flows = (amount(float(money.clip(min=0).sum())) for money in (paid, -paid))
+            said.append("Scheduled payments bring in {} and take out {}.".format(*flows))
+        if self.risk_aversion:
+            said.append(f"The utility is a power, with a risk aversion of {self.risk_aversion:g}.")
+        return said
+
     def whole_start(self, start: list[float], usual: Sequence[float]) -> list[float]:
         """Wealth alone will do, since the other states have only one start."""
         return [*start, *usual[1:]] if len(start) == 1 else start
+
+    def held(self, state: Sequence[float]) -> Sequence[float]:
+        """The money in each asset before trading; where that is no state, the starting holdings."""
+        ledger = self.ledger()
+        return state[1 : ledger.accounts] or self.holdings or [0.0] * ledger.assets
 
     def own_constraint(self, kind: str, usual: Problem) -> Expectation:
         ledger = self.ledger()
@@ -158,10 +189,14 @@ class Fund(Market):
         ]
 
     def _controls(self) -> Controls:
+        return control_set(self.asset_names, *self._ranges(), self.group or (), self.long_only)
+
+    def _ranges(self) -> tuple[list[float], list[float]]:
+        """Each asset's least and greatest weight."""
         low, high = self._bound("min_weight", 0), self._bound("max_weight", 1)
         if self.long_only:
             low, high = [max(least, 0.0) for least in low], [min(most, 1.0) for most in high]
-        return control_set(self.asset_names, low, high, self.group or (), self.long_only)
+        return low, high
 
     def _bound(self, key: str, end: int) -> list[float]:
         """One end of each asset's range."""

@@ -58,6 +58,9 @@ class Hedge(Model):
         [1.0, 10.0], description="the range of starting wealth to solve for, in the unit of spot"
     )
 
+    def reward_words(self) -> str:
+        return "logarithm of final wealth"
+
     def outcome(self, x: Tensor) -> Tensor:
         wealth, price = x.clamp(max=LARGEST_LOG).exp().unbind(1)
         return wealth - (self.strike - price if self.option == "put" else price - self.strike).relu()

@@ -52,6 +52,7 @@ class Insurer(Model):
 
     kind = "insurer"
     own_limit: ClassVar[str | None] = "published"
+    own_limit_words: ClassVar[dict[str, str]] = {"published": "expected penalty less final net worth"}
     watches = "final net worth"
 
     horizon: Years = 1.0
@@ -64,6 +65,9 @@ class Insurer(Model):
         [0.1, 0.2], description="the book value of a unit of each asset"
     )
     max_speed: Speed = 0.5
+
+    def reward_words(self) -> str:
+        return f"utility of {self.watches}"
 
     def outcome(self, x: Tensor) -> Tensor:
         return _assets(x) - x[:, 6]

@@ -15,6 +15,7 @@ from torch import Tensor
 from socc_models.catalogue.bootstrap import Bootstrap
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import Listed, NonNegative, Positive, Rate, Volatility
+from socc_models.catalogue.phrases import extent
 from socc_models.errors import ProblemError
 from socc_models.problem.coefficients import Coefficients
 from socc_models.problem.noise import Noise, Scenarios
@@ -127,6 +128,25 @@ class Market(Model):
 
     def parameters(self) -> dict[str, Any]:
         return {key: value for key, value in super().parameters().items() if key not in self._unused}
+
+    @property
+    def has_normal_returns(self) -> bool:
+        return self.returns != "history" and self.scenarios is None
+
+    def assumptions(self) -> list[str]:
+        if self.scenarios is not None:
+            seen = f" The policy sees {', '.join(self.signals)}." if self.signals else ""
+            return [f"Returns follow the {len(self.scenarios.paths):,} scenarios given.{seen}"]
+        law = (
+            f"normal, with a volatility of {extent(self.volatility)} a year"
+            if self.has_normal_returns
+            else f"resampled from {len(self.history or ()):,} past periods"
+        )
+        error = f", with a standard error of {extent(self.drift_error)}" if self.drift_error else ""
+        return [
+            f"Returns are {law}, and independent from step to step.",
+            f"Mean returns are {extent(self.drift)} a year{error}.",
+        ]
 
     def check_each_asset(self, *keys: str) -> None:
         source = "assets" if self.scenarios else "drift"

@@ -32,6 +32,9 @@ class Model(BaseModel):
     """The kinds of any further limits of its own, and what each means. `own_constraint` states them."""
     watches: ClassVar[str]
     """`outcome`, in words."""
+    time_unit: ClassVar[str] = "year"
+    own_limit_words: ClassVar[dict[str, str]] = {}
+    """What each of `own_kinds` bounds, for a report."""
     file_keys: ClassVar[tuple[str, ...]] = ("model", "version")
     """What a problem file may state besides the parameters."""
     example_keys: ClassVar[str] = ""
@@ -77,6 +80,30 @@ class Model(BaseModel):
     def outcome(self, x: Tensor) -> Tensor:
         """What an everyday limit watches at the end."""
         return first_state(x)
+
+    def outcome_words(self) -> str:
+        """`outcome`, in few enough words for a report's sentence."""
+        return self.watches
+
+    def reward_words(self) -> str:
+        """What the model maximises, to follow "expected"."""
+        return "reward"
+
+    def limit_words(self, name: str) -> str | None:
+        """What the limit of this name bounds. None for an everyday limit, which says so itself."""
+        kind = self.limits[name] if self.limits else self.limit or self.own_limit
+        return self.own_limit_words.get(kind) if isinstance(kind, str) else None
+
+    def action_words(self, start: Sequence[float], control: Sequence[float]) -> str | None:
+        """What a control means at time 0, where its number does not say."""
+        return None
+
+    def assumptions(self) -> list[str]:
+        """What a reader must accept to trust a plan: the parameters, unless a model has sentences."""
+        own = {key: it for key, it in self.parameters().items() if key not in Model.model_fields}
+        return [
+            "; ".join(f"{key} = {it}" for key, it in own.items() if key not in ("horizon", "steps")) + "."
+        ]
 
     def own_constraint(self, kind: str, usual: Problem) -> Constraint:
         """One of `own_kinds`, to stand beside other limits."""

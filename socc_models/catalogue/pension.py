@@ -21,7 +21,7 @@ from socc_models.catalogue.parameters import (
     Volatility,
     Years,
 )
-from socc_models.catalogue.utility import power_utility
+from socc_models.catalogue.utility import power_utility, utility_words
 from socc_models.problem.limits import ExpectedShortfall
 from socc_models.problem.sets import Box
 from socc_models.problem.statement import Problem
@@ -46,6 +46,9 @@ class Pension(Model):
     drift: Rate = Field(0.05, description="the equities' mean return a year after inflation")
     volatility: Volatility = Field(0.18, description="of equities, a year")
     risk_aversion: RiskAversion = 0.0
+
+    def reward_words(self) -> str:
+        return utility_words(self.risk_aversion, self.watches)
 
     def money_paid_in(self) -> list[float]:
         return [money + self.contribution * self.horizon for money in self.start or self.savings]

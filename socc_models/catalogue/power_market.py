@@ -19,6 +19,7 @@ from torch import Tensor
 from socc_models.catalogue.market import refuse_unused
 from socc_models.catalogue.model import Model
 from socc_models.catalogue.parameters import NonNegative, Positive, Steps
+from socc_models.catalogue.phrases import amount, extent, share
 from socc_models.problem.coefficients import Coefficients
 from socc_models.problem.noise import Empirical, Noise, Normal
 from socc_models.problem.statement import MAX_SIZE
@@ -40,6 +41,8 @@ def unused_keys(given: Container[str]) -> dict[str, str]:
 
 
 class PowerMarket(Model):
+    time_unit = "hour"
+
     horizon: Positive = Field(24.0, description="hours to the end, from midnight")
     steps: Steps = 24
     mean_price: float = Field(60.0, description="money per MWh; the final charge is worth this too")
@@ -84,6 +87,18 @@ class PowerMarket(Model):
     def parameters(self) -> dict[str, Any]:
         unused = unused_keys(self._given)
         return {key: value for key, value in super().parameters().items() if key not in unused}
+
+    def assumptions(self) -> list[str]:
+        curve = (
+            f"a forecast of {extent(self.forecast, amount)} per MWh"
+            if self.forecast
+            else f"a daily curve of {amount(self.mean_price)} per MWh, give or take {amount(self.swing)}"
+        )
+        law = f"resampled from {len(self.innovations):,} past ones" if self.innovations else "normal"
+        return [
+            f"The price follows {curve}, and is seen only as its step comes.",
+            f"Its errors are {law}. {share(self.kept)} of an error is left a step later.",
+        ]
 
     @property
     def dt(self) -> float:

@@ -8,7 +8,7 @@ Means, not sums, keep a budget's meaning in any dimension.
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ class Regulator(Model):
 
     kind = "regulator"
     own_limit = "effort"
+    own_limit_words: ClassVar[dict[str, str]] = {"effort": "expected effort"}
+    time_unit = ""
     watches = "the mean of the final states"
 
     dimension: int = Field(2, ge=1, le=MAX_SIZE["states"], description="states, controls and noises alike")

@@ -65,6 +65,9 @@ class Retirement(Model):
     )
     down_rate: Annotated[list[Positive], Pair] = Field([5.504, 17.27], description="the same, downwards")
 
+    def reward_words(self) -> str:
+        return "yearly withdrawal"
+
     def money_paid_in(self) -> list[float]:
         return self.start or self.wealth
 

@@ -7,6 +7,10 @@ from socc_models.problem.limits import Terminal, first_state
 TANGENT_BELOW = 0.1
 
 
+def utility_words(risk_aversion: float, money: str) -> str:
+    return f"utility of {money}" if risk_aversion else money
+
+
 def power_utility(risk_aversion: float, unit: float) -> Terminal:
     """unit (1 + ((x / unit)^(1 - gamma) - 1) / (1 - gamma)) of the first state x, so it reads as money.
 

@@ -109,6 +109,8 @@ class Findings:
 
     trained_briefly: bool = False
     """Whether some network is known to have had fewer iterations than the standard effort gives."""
+    reward_words: str = "reward"
+    """What the verdict's sentences call the reward."""
 
     @property
     def limit(self) -> str:

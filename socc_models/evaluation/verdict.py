@@ -36,7 +36,8 @@ def headline(found: Findings) -> str:
         room = "" if plan.binding else ", with room to spare"
         text = (
             f"The limit is met within the model{room}: the {found.limit} is {with_error(plan.cost)} "
-            f"against a budget of {budget}, for an expected reward of {with_error(plan.reward)}."
+            f"against a budget of {budget}, for an expected {found.reward_words} of "
+            f"{with_error(plan.reward)}."
         )
     elif found.rejected_risk:
         text = (
@@ -61,7 +62,7 @@ def headline_of_several(found: Findings) -> str:
             if limit.cost
         )
         reward = with_error(found.plan.reward)
-        return f"Every limit is met within the model: {each}. The expected reward is {reward}."
+        return f"Every limit is met within the model: {each}. The expected {found.reward_words} is {reward}."
     asked = [f"{name} within {plain(limit.budget, 6)}" for name, limit in limits.items() if limit.binding]
     nearest = [f"{name} = {plain(limit.least_budget, 6)}" for name, limit in limits.items()]
     return (
@@ -154,8 +155,8 @@ def frontier_note(found: Findings) -> str | None:
     reward, cost = (plain(frontier_range(found, column), 2) for column in (REWARD, COST))
     return (
         "The frontier is very short: the least-cost policy earns nearly the most, so the budget hardly "
-        f"matters. From end to end the cost moves by {cost} and the reward by only {reward}, while chance "
-        f"moves the reward by {plain(found.scatter[REWARD], 2)} from path to path."
+        f"matters. From end to end the cost moves by {cost} and the {found.reward_words} by only {reward}, "
+        f"while chance moves the {found.reward_words} by {plain(found.scatter[REWARD], 2)} from path to path."
     )
 
 
@@ -173,7 +174,7 @@ def price_note(found: Findings) -> str | None:
     return (
         f"The shadow price{f' of {found.lead}' * found.several} is {plain(plan.shadow_price, 3)}: "
         f"{plain(step)} more in the budget would add "
-        f"about {plain(step * plan.shadow_price, 2)} to the expected reward."
+        f"about {plain(step * plan.shadow_price, 2)} to the expected {found.reward_words}."
     )
 
 

@@ -54,7 +54,7 @@ def frontier_figure(found: Evaluation) -> Figure:
         mark(ax, found.plan.cost, found.plan.reward, "*", 17, INK, "the plan")
     if (constant := found.constant) and constant.meets_limit and is_near(constant.risk.mean):
         mark(ax, constant.risk, constant.reward, "D", 7, CONSTANT, "best constant control")
-    label(ax, found.limit, "expected reward")
+    label(ax, found.limit, f"expected {found.reward_words}")
     legend(ax)
     return figure
 
@@ -76,8 +76,8 @@ def mark(ax: Axes, cost: Estimate, reward: Estimate, marker: str, size: float, c
 
 def frontier(found: Evaluation) -> Picture:
     caption = (
-        "The best expected reward for each budget, from this start. Bars are two standard errors, "
-        "and often too small to see. To the left of the first dot no policy was found."
+        f"The best expected {found.reward_words} for each budget, from this start. Bars are two standard "
+        "errors, and often too small to see. To the left of the first dot no policy was found."
     )
     return picture(frontier_figure(found), caption)
 
@@ -89,9 +89,8 @@ def trades(found: Evaluation) -> Picture:
     for column, (name, limit) in enumerate(found.limits.items()):
         others = {other: figures for other, figures in found.limits.items() if other != name}
         curves: list[tuple[str, Array, Estimate | None, float | None]]
-        curves = [
-            ("expected reward", limit.frontier["reward"], found.plan.reward if found.plan else None, None)
-        ]
+        reward = found.plan.reward if found.plan else None
+        curves = [(f"expected {found.reward_words}", limit.frontier["reward"], reward, None)]
         curves += [
             (it, limit.frontier[f"cost: {it}"], other.cost, other.budget) for it, other in others.items()
         ]
@@ -118,11 +117,12 @@ def outcomes(problem: Problem, found: Evaluation) -> Picture:
     watched = {name: run.outcome for name, run in runs.items() if run.outcome is not None}
     rewards = {name: run.reward for name, run in runs.items()}
     if not watched:
-        shown = {"reward": rewards, "cost": {name: run.cost for name, run in runs.items()}}
+        shown = {found.reward_words: rewards, "cost": {name: run.cost for name, run in runs.items()}}
     elif all(np.allclose(watched[name], rewards[name], atol=0) for name in runs):
-        shown = {"final outcome, which is also the reward": watched}
+        is_plain = found.reward_words == Evaluation.reward_words
+        shown = {"final outcome, which is also the reward" if is_plain else found.reward_words: watched}
     else:
-        shown = {"final outcome that the limit watches": watched, "reward": rewards}
+        shown = {"final outcome that the limit watches": watched, found.reward_words: rewards}
     figure, axes = panels(len(shown), 3.2)
     for ax, (name, samples) in zip(axes, shown.items(), strict=True):
         histogram(ax, samples)

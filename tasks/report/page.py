@@ -7,13 +7,22 @@ from importlib.resources import files
 import numpy as np
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from socc.tasks.report import decision_figures, path_figures
+from socc.tasks.definition import Definition
+from socc.tasks.report import committee, decision_figures, path_figures
+from socc.tasks.report.fund_figures import FundFigures, fund_figures
+from socc_models.catalogue.fund import Fund
+from socc_models.catalogue.model import Model
 from socc_models.evaluation import Evaluation, verdict
 from socc_models.evaluation.agreement import COLUMNS
 from socc_models.evaluation.numerals import percent, plain, with_error
+from socc_models.evaluation.trial import Trial
 from socc_models.problem.statement import Problem
+from socc_models.problem_file import model_of
+from socc_models.settings import EvaluationSettings, Settings
+from socc_models.solution.solution import Solution
 
 MOST_LISTED = 12  # states or controls in a table; the rest fold away
+MOST_TODAY = 8  # likewise, on the first screen
 
 
 def fill(template: str, **values: object) -> str:
@@ -33,13 +42,35 @@ def fill(template: str, **values: object) -> str:
     return templates.get_template(template).render(style=text("report.css"), **values)
 
 
-def render_report(problem: Problem, evaluation: Evaluation, histories: path_figures.Histories) -> str:
-    """The HTML page. `histories` holds each stage's (iteration, loss) pairs."""
+def solve_report(definition: Definition, solution: Solution, settings: Settings, found: Evaluation) -> str:
+    """The page of the evaluation that these settings gave. Only a problem file has a model."""
+    model = model_of(definition.toml, definition.constants) if definition.toml else None
+    fund = None
+    if isinstance(model, Fund):
+        fund = fund_figures(model, Trial(solution, EvaluationSettings(**settings)), found.key)
+    histories = {name: network.history for name, network in solution.networks.items()}
+    return render_report(solution.problem, found, histories, model, fund)
+
+
+def render_report(
+    problem: Problem,
+    evaluation: Evaluation,
+    histories: path_figures.Histories,
+    model: Model | None = None,
+    fund: FundFigures | None = None,
+) -> str:
+    """The HTML page. `histories` holds each stage's (iteration, loss) pairs, and `model` gives the words."""
+    evaluation = committee.in_own_words(evaluation, model)
     return fill(
         "report.html.j2",
         problem=problem,
         found=evaluation,
         summary=evaluation.summary(),
+        time_unit=model.time_unit if model else "",
+        limits=committee.limit_rows(problem, evaluation, model),
+        today=committee.today(evaluation, model),
+        assumptions=committee.assumptions(problem, model),
+        fund=fund,
         price_note=verdict.price_note(evaluation),
         frontier_note=verdict.frontier_note(evaluation),
         constant_note=verdict.constant_note(evaluation),
@@ -48,6 +79,7 @@ def render_report(problem: Problem, evaluation: Evaluation, histories: path_figu
         ],
         controls=control_rows(evaluation),
         most_listed=MOST_LISTED,
+        most_today=MOST_TODAY,
         frontier=decision_figures.frontier(evaluation),
         trades=decision_figures.trades(evaluation) if evaluation.several else None,
         outcomes=decision_figures.outcomes(problem, evaluation),

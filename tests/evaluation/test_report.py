@@ -5,10 +5,12 @@ from html.parser import HTMLParser
 
 import pytest
 
-from socc.tasks.report import render_report
+from socc.tasks.definition import Definition
+from socc.tasks.report import render_report, solve_report
 from socc_models import Solution
-from socc_models.catalogue import regulator
+from socc_models.catalogue import Fund, regulator
 from socc_models.evaluation.numerals import with_error
+from socc_models.settings import stage_settings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -17,14 +19,24 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.text, self.tags, self.addresses = "", set(), []
+        self.unfolded, self.depth = "", 0
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
+        self.depth += tag == "details"
         self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_endtag(self, tag):
+        self.depth -= tag == "details"
 
     def handle_data(self, data):
         self.text += data
+        self.unfolded += "" if self.depth else data
+
+    @property
+    def first_screen(self):
+        return self.unfolded.partition("Reading the figures")[0]
 
 
 def test_the_report_is_self_contained_and_leads_with_the_verdict(fund_solution, fund_evaluation):
@@ -35,10 +47,12 @@ def test_the_report_is_self_contained_and_leads_with_the_verdict(fund_solution, 
     summary = fund_evaluation.summary()
     parts = [
         summary["headline"],
+        "What to do today",
+        "Assumptions",
         "Frontier",
         "Why bother?",
-        "Viable domain",
         "Policy map",
+        "Viable domain",
         "Checks",
         "Training",
     ]
@@ -46,6 +60,32 @@ def test_the_report_is_self_contained_and_leads_with_the_verdict(fund_solution, 
     stressed = fund_evaluation.scenarios["drifts one standard error lower"]
     for text in (*summary["notes"], *summary["warnings"], with_error(stressed.risk)):
         assert text in page.text
+
+
+def test_a_fund_leads_with_its_own_words_and_folds_the_checks(fund_solution, fund_evaluation):
+    summary, definition = fund_evaluation.summary(), Definition.read("fund", {"drift_error": 0.03})
+    page = Page(solve_report(definition, fund_solution, stage_settings()["evaluation"], fund_evaluation))
+    for text in (
+        "Expected final wealth",
+        "expected shortfall below 1.1, for final wealth",
+        "Concentration",
+        "Turnover a year",
+        "Maximum drawdown",
+        f"{100 * fund_evaluation.first_control[0]:.1f} %",
+        "Mean returns are 6 % a year, with a standard error of 3 %.",
+        "The limit is broken with drifts one standard error lower",
+    ):
+        assert text in page.first_screen
+    assert "reward" not in page.unfolded
+    assert "Residuals" in page.text and "Residuals" not in page.unfolded
+    assert fund_evaluation.summary() == summary and "expected reward" in summary["headline"]
+
+
+def test_an_assets_name_stays_text(fund_solution, infeasible_evaluation):
+    model = Fund.checked(assets=["<b>S&P"])
+    page = Page(render_report(fund_solution.problem, infeasible_evaluation, {}, model))
+    assert "<b>S&P" in page.first_screen and "b" not in page.tags
+    assert "not met" in page.first_screen and "What to do today" not in page.text
 
 
 def test_an_infeasible_budget_gets_a_report_on_the_least_cost_policy(fund_solution, infeasible_evaluation):
