@@ -15,6 +15,8 @@ from socc_models.problem.statement import Budgets
 from socc_models.solution.queries import as_start, stated
 from socc_models.solution.solution import NETWORKS
 
+DEEP_LOSS = 0.1  # of the starting wealth
+
 
 class OutOfReach(InfeasibleBudget):
     """Under way there is no plan to simulate, and the networks know only each limit's own least."""
@@ -54,7 +56,31 @@ def advise(
             raise InfeasibleBudget(left, least, conflict)
         raise OutOfReach(left, least, conflict or system.limit_names)
     numbers = dict(zip(FIGURES, (left, least, float(advice.value)), strict=True))
-    return {"control": advice.control[0].tolist(), "control_names": policy.solution.control_names} | numbers
+    answer = {"control": advice.control[0].tolist(), "control_names": policy.solution.control_names} | numbers
+    # A budget of the user's own may be the cause of any difference from the plan.
+    why = _explanation(policy, time, state, advice.control[0].tolist()) if budget is None else None
+    return answer | ({"explanation": why} if why else {})
+
+
+def _explanation(
+    policy: PublishedPolicy, time: float, state: list[float], control: list[float]
+) -> str | None:
+    """Why a fund is bolder after a loss than it would be on the same date with its starting wealth."""
+    definition, mandate = policy.definition, policy.mandate
+    if not definition.toml or mandate is None or policy.is_opening(time):
+        return None
+    if not 0 < state[0] <= (1 - DEEP_LOSS) * mandate.start[0]:
+        return None
+    from socc_models.catalogue import Fund, surprise
+    from socc_models.problem_file import model_of
+
+    if not isinstance(fund := model_of(definition.toml, definition.constants), Fund):
+        return None
+    whole = surprise.with_wealth(fund, state, mandate.start[0])
+    if not policy.solution.covers(time, [whole]).all():
+        return None
+    usual = policy.answer(time, [whole], None).control[0].tolist()
+    return surprise.bolder_after_loss(fund, policy.solution.problem, control, usual)
 
 
 def _check_covered(policy: PublishedPolicy, time: float, state: list[float]) -> None:
