@@ -71,7 +71,8 @@ def _explanation(
         return None
     if not 0 < state[0] <= (1 - DEEP_LOSS) * mandate.start[0]:
         return None
-    from socc_models.catalogue import Fund, surprise
+    from socc_models.catalogue import surprise
+    from socc_models.catalogue.fund import Fund
     from socc_models.problem_file import model_of
 
     if not isinstance(fund := model_of(definition.toml, definition.constants), Fund):
