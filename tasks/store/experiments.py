@@ -109,5 +109,11 @@ def _get_or_create(client: MlflowClient, name: str, artifact_location: str | Non
 
 def _claim(client: MlflowClient, experiment: Experiment) -> str:
     """Set every time, since only a write shows whether this user may write there."""
-    client.set_experiment_tag(experiment.experiment_id, tag.USED, "true")
+    from mlflow.exceptions import MlflowException
+
+    mark = partial(client.set_experiment_tag, experiment.experiment_id, tag.USED, "true")
+    try:
+        mark()
+    except MlflowException:  # of two first writes at once, one fails to insert; its second is an update
+        mark()
     return str(experiment.experiment_id)

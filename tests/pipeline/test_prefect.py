@@ -30,7 +30,8 @@ def test_two_schedules_keep_apart_and_overdue_firings_run_once(empty, team, pref
     stopped, kept = [empty.start("schedule", "drift.py", *BRIEFLY, "--cron", cron) for cron in crons]
     for cron, process in zip(crons, (stopped, kept), strict=True):
         assert cron in (process.stdout.readline() or process.stderr.read())
-    by_cron = {each["schedules"][0]["schedule"]["cron"]: each["id"] for each in ask("deployments/filter", {})}
+    served = ask("deployments/filter", {})  # other tests' too, some on an interval
+    by_cron = {each["schedules"][0]["schedule"].get("cron"): each["id"] for each in served}
     deployments = [f"deployments/{by_cron[cron]}" for cron in crons]
     stopped.send_signal(signal.SIGINT)
     finish(stopped)
