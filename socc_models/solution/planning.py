@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -20,7 +21,7 @@ from socc_models.dynamics.rollout import accrue, rollout
 from socc_models.dynamics.system import COSTS, REWARD
 from socc_models.errors import InfeasibleBudget, ProblemError, TrainingError
 from socc_models.networks.constant_controls import ConstantSearch
-from socc_models.solution.calibration import NEGLIGIBLE, ROUGHLY, ROUNDING, SURE, Calibration, Family
+from socc_models.solution.calibration import MARGIN, NEGLIGIBLE, ROUGHLY, ROUNDING, SURE, Calibration, Family
 from socc_models.solution.measurement import HITS, HOPELESS, Meter, Sample
 from socc_models.solution.plan import FixedPolicy, Plan, PlanKey, packed
 from socc_models.solution.queries import stated
@@ -30,10 +31,11 @@ BELOW_THE_FLOOR = 0.08  # a start that is unusually cheap may need an alpha a li
 SCREENING_PATHS, CONSTANT_PATHS, QUANTILE_PATHS = 512, 4096, 16384
 CLOSE = 0.005  # spans within which a constant control is worth a closer look
 MOST_TESTS = 4
+SECOND_LOOK = 8  # times the paths, before a budget that is too close to call is refused
 CONFLICTING = 0.05  # of the greatest weight, from which a limit counts as part of a conflict
 
 
-def make_plan(meter: Meter, budgets: Array) -> Plan:
+def make_plan(meter: Meter, budgets: Array, second_look: bool = True) -> Plan:
     network = calibrate_network(meter, budgets)
     check_enough_scenarios(network)
     candidates = [network]
@@ -44,7 +46,16 @@ def make_plan(meter: Meter, budgets: Array) -> Plan:
     for candidate in candidates:
         if (tested := test(candidate)) is not None:
             return conclude(candidate, network, tested)
+    if second_look and any(map(too_close_to_call, candidates)):
+        return make_plan(replace(meter, most_paths=SECOND_LOOK * meter.most_paths), budgets, False)
     raise refusal(candidates, network)
+
+
+def too_close_to_call(found: Calibration) -> bool:
+    """Whether more paths might show the budgets to be met. A rare cost has had all that it can get."""
+    design, costs = found.design, found.costs
+    has_more = not (found.meter.answers.system.dynamics.remembers or np.any(design.events))
+    return has_more and bool((costs.bound(-MARGIN) <= found.budgets).all() and costs.stderr.any())
 
 
 class TooFewScenarios(ProblemError):

@@ -108,7 +108,8 @@ class Solution:
         """The best policy found from one start at t = 0 that simulation shows to be within every budget.
 
         It simulates as many paths as its precision needs. `paths`, which the effort sets by default, caps
-        those with a control variate; plain paths are cheaper, and a rare cost gets all that it needs.
+        those with a control variate; plain paths are cheaper, and a rare cost gets all that it needs. A
+        budget that is too close to call gets eight times as many before it is refused.
         """
         return make_plan(self.meter(start, paths), as_mandate(self.system, budget))
 

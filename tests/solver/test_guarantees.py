@@ -130,3 +130,15 @@ def test_a_state_far_from_all_paths_is_not_covered_though_it_is_inside_their_box
         assert (
             solution.covers(0.5, solution.plan([0.0, 0.0], 1.0).simulate().states[:, 4]).float().mean() > 0.99
         )
+
+
+def test_a_budget_that_is_too_close_to_call_gets_more_paths_before_a_refusal():
+    """The final state is N(0, 0.2^2) whatever is done, so the cost is 3 x 0.2^4."""
+    problem = effort_problem(steps=4, controls=Box(0.0, 0.0), cost=lambda x: x[:, 0] ** 4, running_cost=None)
+    solution, cost = solve(problem, settings=TINY, device="cpu"), 3 * 0.2**4
+    with pytest.raises(InfeasibleBudget) as refusal:
+        solution.plan([0.0], cost / 2, paths=1024)
+    budget = (cost + refusal.value.least_budget) / 2
+    assert cost < budget
+    plan = solution.plan([0.0], budget, paths=1024)
+    assert plan.cost.mean == pytest.approx(cost, abs=3 * plan.cost.stderr)
